@@ -1,0 +1,1 @@
+"""Messages and files to columns, and predictions to bytes."""

@@ -1,0 +1,63 @@
+"""What a decoder makes of a batch of messages or rows."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(slots=True)
+class Readings:
+    """Usable records in input order, an entry each.
+
+    References come in the same form: `keys` holds their sites, and `x` has no columns.
+    """
+
+    keys: list[str]
+    time: NDArray[np.float64]
+    """Epoch milliseconds, with any fraction; NaN where there is none."""
+    x: NDArray[np.float64]
+    """C-contiguous, a row a record; finite and within the model's limit."""
+    y: NDArray[np.float64]
+    """NaN: predict only."""
+    sites: list[str] | None = None
+    """Of readings, where `reference.site` names a field; "" where a reading has none."""
+    end: NDArray[np.float64] | None = None
+    """Of references, where `reference.input.end` is set; NaN where a record gives none."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, rows: NDArray[np.intp]) -> "Readings":
+        """The records at these positions."""
+        positions = rows.tolist()
+        return Readings(
+            list(map(self.keys.__getitem__, positions)),
+            self.time[rows],
+            self.x[rows],
+            self.y[rows],
+            None if self.sites is None else list(map(self.sites.__getitem__, positions)),
+            None if self.end is None else self.end[rows],
+        )
+
+
+class Reject(NamedTuple):
+    """A record that cannot be used."""
+
+    origin: int
+    """The message's position in its batch, or the line (Parquet: the row) in a file."""
+    reason: str
+    """One of a few fixed words, fit for a metric's label."""
+    detail: str
+    """The cause, for a person."""
+    element: int | None = None
+    """The record's position in a message that holds many."""
+
+
+@dataclass(slots=True)
+class Decoded:
+    readings: Readings
+    rejects: list[Reject] = field(default_factory=list)
+    skipped: int = 0
+    """Records that `where` left out."""

@@ -1,0 +1,79 @@
+"""The configuration: a TOML file, overridden by `STREAMER_...` environment variables."""
+
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from streamer.errors import ConfigurationError
+from streamer.model.spec import ModelSpec
+from streamer.settings.http import HttpSettings
+from streamer.settings.input import InputSettings
+from streamer.settings.kafka import KafkaSettings
+from streamer.settings.model import ModelSettings
+from streamer.settings.reference import ReferenceSettings
+from streamer.settings.section import TopicName
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STREAMER_", env_nested_delimiter="__", extra="forbid", hide_input_in_errors=True
+    )
+
+    name: TopicName
+    input: InputSettings = InputSettings()
+    model: ModelSettings = ModelSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    reference: ReferenceSettings | None = None
+    http: HttpSettings = HttpSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        return ModelSpec(features=self.input.features, **self.model.model_dump())
+
+    @property
+    def routed(self) -> bool:
+        """Whether the worker must first put its input in order, in `<name>.events`."""
+        return self.input.key is not None or self.reference is not None
+
+    @model_validator(mode="after")
+    def _check_model(self) -> Self:
+        _ = self.spec
+        return self
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        return Settings(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ConfigurationError(f"{path} is not valid TOML: {error}") from None
+    except SettingsError as error:
+        raise ConfigurationError(f"{error}: write a list or table in a STREAMER_ variable as JSON") from None
+    except ValidationError as error:
+        raise ConfigurationError(f"{path}: {_explain(error)}") from None
+
+
+def _explain(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        message = "unknown setting" if problem["type"] == "extra_forbidden" else message
+        place = ".".join(map(str, problem["loc"]))
+        problems.append(f"{place}: {message}" if place else message)
+    return "; ".join(problems)
