@@ -1,0 +1,36 @@
+"""Headless Chromium, for the tests of pages."""
+
+import shutil
+from contextlib import contextmanager
+
+from selenium import webdriver
+
+from tests.support import unavailable
+
+
+@contextmanager
+def chromium(width=1360, height=900):
+    """A Selenium driver for the installed browser, which can resolve no name and so stays on this host."""
+    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (browser and driver):
+        unavailable("chromium and chromedriver are not installed")
+    options = webdriver.ChromeOptions()
+    options.binary_location = browser
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    for argument in (
+        "--headless=new",
+        "--no-sandbox",  # The sandbox needs privileges that a container lacks.
+        "--disable-dev-shm-usage",
+        "--disable-background-networking",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--window-size={width},{height}",
+    ):
+        options.add_argument(argument)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
+        yield session
+
+
+def console_errors(session):
+    """Script errors, failed loads and refusals by the page's security policy since the last call."""
+    return [entry["message"] for entry in session.get_log("browser") if entry["level"] == "SEVERE"]
