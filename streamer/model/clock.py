@@ -1,0 +1,39 @@
+"""A key's time, taken from its events alone, in epoch milliseconds.
+
+A clock is two cells: the time that it believes, and the time that the last event claimed. Readings and
+references have a clock each, so a reading without y cannot alter what is learned, and references may
+run a day behind.
+"""
+
+import math
+
+from streamer.model.compiled import Cells, helper
+from streamer.model.layout import READING_CLOCK, REFERENCE_CLOCK
+
+LARGE_JUMP = 366 * 86_400_000.0
+
+
+@helper
+def tick(clock: Cells, time: float) -> None:
+    """Move to the later of the last two events, but make a large jump only when two agree on it.
+
+    One late event therefore leaves the clock alone, and no wrong time can hold it back for long.
+    """
+    if math.isnan(time):
+        return
+    now, claimed = clock[0], clock[1]
+    if not abs(time - now) > LARGE_JUMP:
+        clock[0] = now if claimed == now and time < now else time
+    elif abs(time - claimed) < abs(claimed - now) * 1.5:
+        clock[0] = time
+    clock[1] = time
+
+
+@helper
+def since_reference(row: Cells, time: float) -> float:
+    """Seconds from the last reference to `time`: negative for a late event, NaN where there are no times."""
+    believed, claimed = row[REFERENCE_CLOCK], row[REFERENCE_CLOCK + 1]
+    if not time >= min(believed, claimed) - LARGE_JUMP:
+        time = row[READING_CLOCK]
+    agrees_with_a_jump = abs(claimed - believed) > LARGE_JUMP and abs(time - claimed) < abs(time - believed)
+    return float(time - (claimed if agrees_with_a_jump else believed)) / 1000

@@ -1,0 +1,62 @@
+"""How the kernels are compiled and cached."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import intrinsic
+
+logger = logging.getLogger(__name__)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Cells = Any
+"""The address of some float64s, indexed as an array is. See `at`."""
+
+# Division by zero gives inf or NaN as in NumPy. No fast-math: results must be the same on every machine.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only other compiled functions call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def source_digest() -> str:
+    """Name this version of the model's code.
+
+    Numba's cache watches only the file of the function that it holds, but also keys on that function's
+    closure. A kernel that closes over this digest is compiled again when any of its helpers changes.
+    """
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the result beside the code or in the user's cache."""
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    except RuntimeError:
+        logger.warning("no folder is writable, so the model is compiled at every start; set NUMBA_CACHE_DIR")
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def _at(_context: Any, cells: Any, offset: Any) -> Any:
+    """The cells of a contiguous array, or of other cells, from an offset on.
+
+    A slice would do the same, at the price of a reference count and a test for a negative index on every
+    use: several times the cost of the arithmetic, both to compile and to run.
+    """
+
+    def address(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        start, distance = arguments
+        if isinstance(cells, numba.types.Array):
+            start = context.make_array(cells)(context, builder, start).data
+        return builder.gep(start, [distance])
+
+    return numba.types.CPointer(numba.float64)(cells, numba.int64), address
+
+
+at: Callable[[Cells, int], Cells] = intrinsic(_at)

@@ -1,0 +1,119 @@
+"""The posteriors of many keys, held in one array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamer.model.kernel import kernel_for
+from streamer.model.layout import FIGURES, SQUARED_SCALE
+from streamer.model.results import Floats, Integers, Posterior, Predictions, Summary
+from streamer.model.rows import Rows
+from streamer.model.spec import ModelSpec
+from streamer.model.student import quantile_table
+
+Pools = tuple[Integers, Floats]
+
+
+class Posteriors:
+    """A row of float64, its slot, is the whole of a key's state. Not safe to share between threads.
+
+    Features and references must be finite and within the limits of the spec; times are epoch
+    milliseconds, or NaN for none.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self._rows = Rows(spec)
+        self.width = len(self._rows.fresh)
+        self._state = np.empty((0, self.width))
+        self._size = 0
+        self._kernel = kernel_for(False)
+        work = np.zeros(8 * (len(spec.terms) + 1))
+        self._setting = (np.asarray(self._rows.shapes), quantile_table(spec.level), work)
+        self._no_pools = (np.empty(0, np.int64), np.empty((0, len(spec.features))))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(self, count: int) -> None:
+        """Append fresh slots."""
+        start, self._size = self._size, self._size + count
+        if self._size > len(self._state):
+            # In place, so that a large array is remapped and never held twice. No view of it is ever kept.
+            self._state.resize((self._size + start // 8, self.width), refcheck=False)
+        self._state[start : self._size] = self._rows.fresh
+
+    def clear(self, slots: ArrayLike) -> None:
+        """Make slots fresh again."""
+        self._state[self._checked(slots)] = self._rows.fresh
+
+    def read(self, slots: ArrayLike) -> Floats:
+        """A copy of the slots' rows."""
+        return self._state.take(self._checked(slots), axis=0)
+
+    def write(self, slots: ArrayLike, rows: Floats) -> None:
+        """Put back rows that were read under a spec of the same identity."""
+        self._state[self._checked(slots)] = rows
+
+    def step(
+        self, slots: ArrayLike, time: ArrayLike, x: ArrayLike, y: ArrayLike, pools: Pools | None = None
+    ) -> Predictions:
+        """Predict each row, then learn it unless its y is NaN.
+
+        With `pools = (bounds, pooled_x)`, a row where `bounds[i + 1] > bounds[i]` is no reading. It is one
+        observation of `y[i]` at the mean basis vector of `pooled_x[bounds[i]:bounds[i + 1]]`, for a period
+        that ended at `time[i]`.
+        """
+        figures, counts, statuses = self.run(slots, time, x, y, pools)
+        return Predictions(*figures[:SQUARED_SCALE], n=counts, status=statuses)  # type: ignore[misc]
+
+    def predict(self, slots: ArrayLike, time: ArrayLike, x: ArrayLike) -> Predictions:
+        """Change nothing. A NaN time is the key's own now."""
+        figures, counts, statuses = self.run(slots, time, x, None)
+        return Predictions(*figures[:SQUARED_SCALE], n=counts, status=statuses)  # type: ignore[misc]
+
+    def run(
+        self, slots: ArrayLike, time: ArrayLike, x: ArrayLike, y: ArrayLike | None, pools: Pools | None = None
+    ) -> tuple[Floats, Integers, NDArray[np.uint8]]:
+        """`step`, or without y `predict`, with all the figures that `layout` lists."""
+        slots = self._checked(slots)
+        size, features = len(slots), len(self.spec.features)
+        time, x = _column(time, np.float64, size), _column(x, np.float64, size, features)
+        targets = time if y is None else _column(y, np.float64, size)
+        if pools is not None:
+            pools = (
+                _column(pools[0], np.int64, size + 1),
+                _column(pools[1], np.float64, len(pools[1]), features),
+            )
+            if pools[0].min() < 0 or pools[0].max() > len(pools[1]):
+                raise ValueError("the bounds of a pool lie outside the pooled readings")
+        answers = np.empty((FIGURES, size)), np.empty(size, np.int64), np.empty(size, np.uint8)
+        events = (slots, time, x, targets, *(pools or self._no_pools))
+        self._kernel(*self._setting, self._state, y is not None, *events, *answers)
+        return answers
+
+    def posterior(self, slot: int) -> Posterior:
+        return self._rows.posterior(self.read([slot])[0])
+
+    def summary(self, slots: ArrayLike) -> Summary:
+        return self._rows.summary(self.read(slots))
+
+    def feature_ranges(self, slot: int) -> tuple[Floats, Floats, Floats]:
+        """The centre, low and high of each feature that the key has learned from; NaN before it has."""
+        return self._rows.feature_ranges(self.read([slot])[0])
+
+    def _checked(self, slots: Any) -> Integers:
+        checked = _column(slots, np.int64, len(slots))
+        # As unsigned, a negative slot is too large.
+        if len(checked) and checked.view(np.uint64).max() >= self._size:
+            raise ValueError(f"a slot lies outside the {self._size} that were added")
+        return checked
+
+
+def _column(values: ArrayLike, dtype: type, *shape: int) -> NDArray[Any]:
+    """The one kind of array that the kernel is compiled for; any other would compile it again."""
+    array: NDArray[Any] = np.ascontiguousarray(values, dtype)
+    if array.shape != shape:
+        raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
+    return array if array.flags.writeable and array.flags.aligned else array.copy()

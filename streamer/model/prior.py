@@ -1,0 +1,22 @@
+"""A Gaussian prior, as the observations that would have the same effect."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_ROUNDING = 1e-12
+
+
+def precision_root(precision: ArrayLike) -> NDArray[np.float64]:
+    """Return A with AᵀA = precision, a row for each direction that the prior constrains."""
+    matrix = np.asarray(precision, dtype=np.float64)
+    # Weights in raw units differ by many orders of magnitude, so judge the matrix at unit diagonal.
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale[scale == 0] = 1
+    balanced = matrix / np.outer(scale, scale)
+    if not np.allclose(balanced, balanced.T, rtol=0, atol=1e-8):
+        raise ValueError("prior_precision must be symmetric")
+    values, vectors = np.linalg.eigh(balanced)
+    if values[0] < -_ROUNDING:
+        raise ValueError("prior_precision must be positive, or zero where the prior is flat")
+    kept = values > _ROUNDING
+    return np.asarray((vectors[:, kept] * np.sqrt(values[kept])).T * scale)
