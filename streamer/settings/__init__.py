@@ -51,14 +51,20 @@ class Settings(BaseSettings):
         return self.input.key is not None or self.reference is not None
 
     @model_validator(mode="after")
-    def _check_model(self) -> Self:
+    def _check_across_sections(self) -> Self:
         _ = self.spec
+        if self.reference:
+            self.reference.stays(self.input.zone)
         return self
 
 
 def load_settings(path: Path) -> Settings:
     try:
-        return Settings(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        reference = table.get("reference")
+        if isinstance(reference, dict) and isinstance(reference.get("sites"), str):
+            reference["sites"] = str(path.parent / reference["sites"])
+        return Settings(**table)
     except OSError as error:
         raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -1,0 +1,97 @@
+"""State as named records of versioned, checksummed bytes.
+
+A name is `kind/key`, or `kind/part/key` where a key has several. A value is the format (uint16), the
+CRC-32C of the name and the payload (uint32), and the payload; numbers are little-endian throughout.
+"""
+
+import struct
+from typing import Any
+
+import msgspec
+from crc32c import crc32c
+
+from streamer.errors import StateError
+
+FORMAT = 1
+
+Record = tuple[bytes, bytes | None]
+"""A name and its value; None deletes the name."""
+
+MODEL = b"model"
+"""The settings that give the other records their meaning, as JSON."""
+PROGRESS = b"progress"
+"""How far a Kafka partition has been read."""
+REPLAYED = b"replayed/"
+"""A file that `replay` has learned."""
+POSTERIOR = b"posterior/"
+"""A key's row of the model, as float64."""
+SENSOR = b"sensor/"
+"""A key's clock and cadence in the reference join."""
+WAITING = b"waiting/"
+"""A block of a key's readings that wait for a reference."""
+REFERENCE = b"reference/"
+"""A site's value that waits for readings."""
+
+_HEADER = struct.Struct("<HI")
+
+
+def seal(name: bytes, payload: bytes) -> tuple[bytes, bytes]:
+    return name, _HEADER.pack(FORMAT, crc32c(payload, crc32c(name))) + payload
+
+
+def unseal(name: bytes, value: bytes) -> bytes:
+    if len(value) >= _HEADER.size:
+        version, checksum = _HEADER.unpack_from(value)
+        if version > FORMAT:
+            raise StateError(
+                f"checkpoint {_text(name)!r} is in format {version}, newer than the {FORMAT} that this "
+                "Streamer reads: upgrade Streamer (if no newer one wrote it, it is corrupt)"
+            )
+        payload = value[_HEADER.size :]
+        if version == FORMAT and checksum == crc32c(payload, crc32c(name)):
+            return payload
+    raise corrupt(name, "its checksum does not match")
+
+
+def corrupt(name: bytes, cause: str) -> StateError:
+    cure = 'bring back a backup with "streamer state import --overwrite"'
+    if key_of(name) is not None:
+        cure += ', or forget that key with "streamer state reset"'
+    return StateError(f"checkpoint {_text(name)!r} is corrupt ({cause}): {cure}")
+
+
+def key_of(name: bytes) -> str | None:
+    """The stream key that a record belongs to, if to any."""
+    if name.startswith((POSTERIOR, SENSOR)):
+        return _text(name.partition(b"/")[2])
+    if name.startswith(WAITING):
+        return _text(name.split(b"/", 2)[-1])
+    return None
+
+
+def model_record(identity: dict[str, Any]) -> Record:
+    return seal(MODEL, msgspec.json.encode(identity))
+
+
+def check_model(value: bytes, identity: dict[str, Any]) -> None:
+    """Refuse state whose `MODEL` record describes another model."""
+    stored = msgspec.json.decode(unseal(MODEL, value))
+    current = msgspec.json.decode(msgspec.json.encode(identity))
+    differences = [
+        f"{name} was {_json(stored.get(name))} and is now {_json(current.get(name))}"
+        for name in sorted(stored | current)
+        if stored.get(name) != current.get(name)
+    ]
+    if differences:
+        raise StateError(
+            f"the state was made under another model ({'; '.join(differences)}): put those settings "
+            "back, or start afresh under a new name or in a new database"
+        )
+
+
+def _json(value: object) -> str:
+    return "unset" if value is None else msgspec.json.encode(value).decode()
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="replace")

@@ -1,0 +1,113 @@
+"""The commands and their options. Each names its function in `actions`."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+
+_Add = Callable[..., ArgumentParser]
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="streamer", description="Real-time Bayesian sensor calibration on Kafka.")
+    add = parser.add_subparsers(metavar="COMMAND", required=True).add_parser
+
+    demo = _command(add, "demo", "watch a simulated fleet being calibrated, with no broker", config=False)
+    demo.add_argument("--seconds", type=_positive(float), metavar="N", help="stop after this long")
+    demo.add_argument("--port", type=int, help="of the page and /metrics (default: 9464)")
+
+    run = _command(add, "run", "run the Kafka worker")
+    run.add_argument("--drain", action="store_true", help="exit once all that is in the input now is done")
+
+    replay = _command(add, "replay", "calibrate a file, printing predictions as JSON lines")
+    _input_file(replay)
+    replay.add_argument("--state", type=Path, metavar="DB", help="keep checkpoints in this SQLite file")
+    replay.add_argument("--reference", type=Path, metavar="FILE", help="reference values to join")
+    replay.add_argument("--report", type=Path, metavar="HTML", help="write a report with plots")
+
+    send = _command(add, "send", "publish a file to the input topic")
+    _input_file(send)
+    send.add_argument("--reference", action="store_true", help="FILE holds values for the reference topic")
+
+    simulate = _command(add, "simulate", "publish a simulated fleet to the input topic")
+    simulate.add_argument("--sensors", type=_positive(int), default=20, metavar="N", help="(default: 20)")
+    simulate.add_argument(
+        "--rate",
+        type=_positive(float),
+        default=100,
+        metavar="N",
+        help="readings a second in all (default: 100)",
+    )
+    simulate.add_argument("--seconds", type=_positive(float), metavar="N", help="stop after this long")
+    simulate.add_argument("--seed", type=int, default=0)
+
+    _command(add, "check", "validate the configuration, the connection and the topics")
+    state = add("state", help="read, back up and mend posteriors")
+    _state_commands(state.add_subparsers(metavar="TOOL", required=True).add_parser)
+    return parser
+
+
+def _state_commands(add: _Add) -> None:
+    def tool(name: str, summary: str) -> ArgumentParser:
+        parser = _command(add, name, summary, prefix="state_")
+        parser.add_argument("--state", type=Path, metavar="DB", help="use this SQLite file instead of Kafka")
+        return parser
+
+    tool("list", "print a JSON line for each key")
+    tool("show", "print one key's posterior as JSON").add_argument("key", metavar="KEY")
+
+    export = tool("export", "write a lossless backup, or coefficients as CSV")
+    export.add_argument("path", type=Path, nargs="?", metavar="FILE", help="(default: standard output)")
+    export.add_argument(
+        "--format", choices=["backup", "csv"], dest="form", help="(default: csv for FILE.csv)"
+    )
+    export.add_argument("--key", help="only this key")
+
+    load = tool("import", "load a backup; Kafka workers must be stopped")
+    load.add_argument("path", type=Path, metavar="FILE")
+    load.add_argument("--key", help="only this key")
+    load.add_argument(
+        "--as", dest="new_key", metavar="KEY", help="store the posterior of --key under this key"
+    )
+    load.add_argument("--overwrite", action="store_true", help="replace the state of keys that have some")
+    load.add_argument("--renamed-features", action="store_true", help="same quantities, under other names")
+    _partitioner(load)
+
+    tool("reset", "forget one key, also while workers run").add_argument("key", metavar="KEY")
+    expire = tool("expire", "forget keys that have long been silent")
+    expire.add_argument(
+        "--idle", required=True, metavar="DURATION", help="such as 90d, counted back from now"
+    )
+    _partitioner(
+        _command(add, "repartition", "move posteriors after input partitions were added", prefix="state_")
+    )
+
+
+def _command(add: _Add, name: str, summary: str, *, config: bool = True, prefix: str = "") -> ArgumentParser:
+    parser = add(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+    parser.set_defaults(action=prefix + name)
+    if config:
+        parser.add_argument("config", type=Path, metavar="CONFIG", help="the TOML configuration")
+    return parser
+
+
+def _input_file(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "path", type=Path, metavar="FILE", help="CSV, JSON lines or Parquet; - for standard input"
+    )
+
+
+def _partitioner(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--partitioner",
+        choices=["crc32", "murmur2"],
+        help="your producers': crc32 (librdkafka) or murmur2 (Java, kafka-python)",
+    )
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < float("inf"):
+            raise ArgumentTypeError("must be more than zero")
+        return value
+
+    return number

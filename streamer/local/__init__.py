@@ -1,0 +1,1 @@
+"""Without a broker: files and pipes in, SQLite checkpoints."""

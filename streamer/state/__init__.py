@@ -1,0 +1,1 @@
+"""The state tools, over Kafka or SQLite alike."""

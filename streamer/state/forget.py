@@ -1,0 +1,35 @@
+"""`state reset` and `state expire`: forgetting keys, whether or not workers run."""
+
+import msgspec
+
+from streamer.checkpoint import Record, key_of
+from streamer.commands import Expire, Reset
+from streamer.settings import Settings
+from streamer.state.store import Store, latest, load, unknown_key
+
+
+def reset(store: Store, key: str) -> None:
+    tombstones: dict[int, list[Record]] = {}
+    for partition in store.partitions():
+        if names := latest(store, partition, lambda name: key_of(name) == key):
+            tombstones[partition] = [(name, None) for name in names]
+    if not tombstones:
+        raise unknown_key(key)
+    if not store.tell_workers(list(tombstones), msgspec.json.encode(Reset(key))):
+        store.write(tombstones.items())
+
+
+def expire(settings: Settings, store: Store, before: float) -> int:
+    """Forget the keys whose last reading is older than `before`, and return how many there were."""
+    command = msgspec.json.encode(Expire(before))
+    tombstones: dict[int, list[Record]] = {}
+    count = 0
+    for partition in store.partitions():
+        pipeline = load(settings, store, partition)
+        if idle := pipeline.idle_keys(before):
+            count += len(idle)
+            pipeline.obey(command)
+            tombstones[partition] = pipeline.checkpoint()
+    if tombstones and not store.tell_workers(list(tombstones), command):
+        store.write(tombstones.items())
+    return count

@@ -1,0 +1,75 @@
+"""`state list`, `state show` and the coefficient table: reading posteriors."""
+
+import csv
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+import numpy as np
+
+from streamer.errors import StateError
+from streamer.model.results import STATUSES
+from streamer.pipeline import Pipeline
+from streamer.settings import Settings
+from streamer.state.store import Store, load, unknown_key
+
+
+def list_keys(settings: Settings, store: Store) -> Iterator[list[dict[str, Any]]]:
+    """A line for each key, a partition at a time."""
+    for partition in store.partitions():
+        pipeline = load(settings, store, partition)
+        keys = sorted(pipeline.slots)
+        summary = pipeline.posteriors.summary(np.array([pipeline.slots[key] for key in keys], np.int64))
+        columns = {
+            "key": keys,
+            "partition": [partition] * len(keys),
+            "n": summary.n.tolist(),
+            "status": [STATUSES[status] for status in summary.status.tolist()],
+            "noise_std": summary.noise_std.tolist(),
+            "last_reading_time": _whole(summary.last_reading_time.tolist()),
+            "last_reference_time": _whole(summary.last_reference_time.tolist()),
+        }
+        yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def show(settings: Settings, store: Store, key: str) -> dict[str, Any]:
+    pipelines = {partition: load(settings, store, partition, only=key) for partition in store.partitions()}
+    holders = [partition for partition, pipeline in pipelines.items() if key in pipeline.slots]
+    if not holders:
+        raise unknown_key(key)
+    if len(holders) > 1:
+        raise StateError(
+            f'the key {key!r} has a posterior in each of partitions {holders}; "streamer check" gives the cure'
+        )
+    return _described(pipelines[holders[0]], key)
+
+
+def write_coefficients(settings: Settings, store: Store, output: TextIO, only: str | None = None) -> int:
+    """Write each key's calibration curve as CSV, and return how many."""
+    terms = settings.spec.terms
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(
+        map(_as_text, ["key", "n", "noise_std", *terms, *(f"std_error({term})" for term in terms)])
+    )
+    count = 0
+    for partition in store.partitions():
+        pipeline = load(settings, store, partition, only)
+        for key in sorted(pipeline.slots):
+            each = _described(pipeline, key)
+            writer.writerow([_as_text(key), each["n"], each["noise_std"], *each["mean"], *each["std_error"]])
+        count += len(pipeline.slots)
+    if only is not None and not count:
+        raise unknown_key(only)
+    return count
+
+
+def _described(pipeline: Pipeline, key: str) -> dict[str, Any]:
+    return {"key": key, **pipeline.posterior(key).as_dict()}
+
+
+def _whole(times: list[float]) -> list[int | None]:
+    return [int(time) if time == time else None for time in times]
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

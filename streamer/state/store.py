@@ -1,0 +1,60 @@
+"""Where the state tools find state."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+from streamer.checkpoint import Record, key_of
+from streamer.errors import StreamerError
+from streamer.pipeline import Pipeline
+from streamer.settings import Settings
+
+
+class Store(Protocol):
+    def partitions(self) -> list[int]: ...
+
+    def read(self, partition: int) -> Iterator[list[Record]]:
+        """A partition's committed records, oldest first."""
+
+    def place(self, keys: list[str], partitioner: str | None) -> dict[str, int]:
+        """The partition that each key's state belongs in."""
+
+    def write(self, records_by_partition: Iterable[tuple[int, list[Record]]]) -> None:
+        """Commit all the records or none. Refused while workers run."""
+
+    def tell_workers(self, partitions: list[int], command: bytes) -> bool:
+        """Have running workers obey a command. Returns False, and does nothing, if none runs."""
+
+
+def open_store(
+    settings: Settings, database: Path | None, *, writes: bool = False, creates: bool = False
+) -> AbstractContextManager[Store]:
+    if database:
+        from streamer.local.store import SqliteStore
+
+        return SqliteStore(database, writes=writes, creates=creates)
+    from streamer.kafka.store import KafkaStore
+
+    return KafkaStore(settings)
+
+
+def load(settings: Settings, store: Store, partition: int, only: str | None = None) -> Pipeline:
+    """A partition's keys, or only one of them."""
+    pipeline = Pipeline(settings)
+    for records in store.read(partition):
+        pipeline.restore(records if only is None else [r for r in records if key_of(r[0]) in (None, only)])
+    pipeline.finish_restore()
+    return pipeline
+
+
+def latest(store: Store, partition: int, wanted: Callable[[bytes], bool]) -> dict[bytes, bytes]:
+    """The current value of each wanted name, unchecked, so that damaged state can still be mended."""
+    values: dict[bytes, bytes | None] = {}
+    for records in store.read(partition):
+        values.update(record for record in records if wanted(record[0]))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def unknown_key(key: str) -> StreamerError:
+    return StreamerError(f'there is no state for the key {key!r}; "streamer state list" shows the keys')
