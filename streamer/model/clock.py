@@ -7,8 +7,8 @@ run a day behind.
 
 import math
 
-from streamer.model.compiled import Cells, helper
-from streamer.model.layout import READING_CLOCK, REFERENCE_CLOCK
+from streamer.model.compiled import Cells, at, helper
+from streamer.model.layout import READING_CLOCK, READING_INTERVAL, REFERENCE_CLOCK
 
 LARGE_JUMP = 366 * 86_400_000.0
 
@@ -27,6 +27,18 @@ def tick(clock: Cells, time: float) -> None:
     elif abs(time - claimed) < abs(claimed - now) * 1.5:
         clock[0] = time
     clock[1] = time
+
+
+@helper
+def note_reading(row: Cells, time: float) -> None:
+    """Move the readings' clock, and follow their usual interval, which one outage can only double."""
+    before = row[READING_CLOCK]
+    tick(at(row, READING_CLOCK), time)
+    step, usual = row[READING_CLOCK] - before, row[READING_INTERVAL]
+    if step > usual:
+        row[READING_INTERVAL] = min(step, 2 * usual)
+    elif step > 0:
+        row[READING_INTERVAL] = step if math.isnan(usual) else usual + (step - usual) / 32
 
 
 @helper

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamer.model import textbook
 from streamer.model.basis import expand
-from streamer.model.clock import since_reference, tick
+from streamer.model.clock import note_reading, since_reference, tick
 from streamer.model.compiled import Cells, at, helper, kernel, source_digest
 from streamer.model.layout import (
     CENTRES,
@@ -20,7 +20,6 @@ from streamer.model.layout import (
     LOWER,
     MEAN,
     MODEL_VARIANCE,
-    READING_CLOCK,
     RECENT_COVERAGE,
     RECENT_SQUARED_ERROR,
     RECENT_WEIGHT,
@@ -123,7 +122,7 @@ def kernel_for(is_adaptive: bool) -> Callable[..., None]:
             figures[DOF, event] = dof
             statuses[event] = status
             if learning and not pooled:
-                tick(at(row, READING_CLOCK), time)
+                note_reading(row, time)
                 row[LAST_STATUS], row[LAST_HALF_WIDTH] = status, half_width
                 row[LAST_VARIANCE], row[LAST_MODEL_VARIANCE] = variance, figures[MODEL_VARIANCE, event]
 

@@ -18,6 +18,7 @@ STATE_VERSION = 1
     _,
     REFERENCE_CLOCK,
     _,
+    READING_INTERVAL,
     LAST_STATUS,
     LAST_VARIANCE,
     LAST_MODEL_VARIANCE,
@@ -29,7 +30,7 @@ STATE_VERSION = 1
     LAST_CHANGE_TIME,
     TARGET_CENTRE,
     CENTRES,
-) = range(16)
+) = range(17)
 
 # What a kernel writes for each event. The last two give the Student-t that the others summarise.
 MEAN, VARIANCE, MODEL_VARIANCE, LOWER, UPPER, REFERENCE_AGE, SQUARED_SCALE, DOF = range(8)

@@ -1,5 +1,6 @@
 """The posteriors of many keys, held in one array."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Posteriors:
         work = np.zeros(8 * (len(spec.terms) + 1))
         self._setting = (np.asarray(self._rows.shapes), quantile_table(spec.level), work)
         self._no_pools = (np.empty(0, np.int64), np.empty((0, len(spec.features))))
+        event = np.zeros(1, np.int64), np.zeros(1), np.zeros((1, len(spec.features))), np.zeros(1)
+        self._one = (*event, *self._no_pools, *_answers(1))
 
     def __len__(self) -> int:
         return self._size
@@ -88,13 +91,34 @@ class Posteriors:
             )
             if pools[0].min() < 0 or pools[0].max() > len(pools[1]):
                 raise ValueError("the bounds of a pool lie outside the pooled readings")
-        answers = np.empty((FIGURES, size)), np.empty(size, np.int64), np.empty(size, np.uint8)
+        answers = _answers(size)
         events = (slots, time, x, targets, *(pools or self._no_pools))
         self._kernel(*self._setting, self._state, y is not None, *events, *answers)
         return answers
 
+    def run_one(self, slot: int, time: float, x: Sequence[float], y: float | None) -> list[float]:
+        """`run` for one event, without the cost of making arrays: its figures, then n and status."""
+        if not 0 <= slot < self._size:
+            raise ValueError(f"a slot lies outside the {self._size} that were added")
+        slots, times, xs, ys, _, _, figures, counts, statuses = self._one
+        slots[0], times[0], xs[0], ys[0] = slot, time, x, y or 0.0
+        self._kernel(*self._setting, self._state, y is not None, *self._one)
+        return [*figures.ravel().tolist(), counts.item(), statuses.item()]
+
     def posterior(self, slot: int) -> Posterior:
         return self._rows.posterior(self.read([slot])[0])
+
+    def draw(self, slot: int, count: int, seed: int | np.random.Generator | None = None) -> Floats:
+        """Weights drawn from the posterior, a row for each draw."""
+        return self._rows.draw(self.read([slot])[0], count, np.random.default_rng(seed))
+
+    def log_evidence(self, slot: int) -> float:
+        """The log marginal likelihood of all that the key has learned. Raises unless the prior is proper."""
+        return self._rows.log_evidence(self.read([slot])[0])
+
+    def basis(self, x: Floats) -> Floats:
+        """The terms at each row of x, in the user's units: what the weights multiply."""
+        return self._rows.basis(x)
 
     def summary(self, slots: ArrayLike) -> Summary:
         return self._rows.summary(self.read(slots))
@@ -109,6 +133,10 @@ class Posteriors:
         if len(checked) and checked.view(np.uint64).max() >= self._size:
             raise ValueError(f"a slot lies outside the {self._size} that were added")
         return checked
+
+
+def _answers(size: int) -> tuple[Floats, Integers, NDArray[np.uint8]]:
+    return np.empty((FIGURES, size)), np.empty(size, np.int64), np.empty(size, np.uint8)
 
 
 def _column(values: ArrayLike, dtype: type, *shape: int) -> NDArray[Any]:

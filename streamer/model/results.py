@@ -87,3 +87,5 @@ class Summary:
     last_reference_time: Floats
     last_reading_time: Floats
     last_change_time: Floats
+    reading_interval: Floats
+    """Seconds between readings, leaning to the longer of the usual gaps."""

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamer.model import layout, textbook
-from streamer.model.basis import uncentring
+from streamer.model.basis import expand, uncentring
 from streamer.model.cholesky import cells, diagonal, unpack
 from streamer.model.prior import precision_root
 from streamer.model.results import WARMING_UP, Floats, Posterior, Summary
@@ -46,24 +47,54 @@ class Rows:
         dof = rows[:, layout.COUNT] - rows[:, self._shape.own + textbook.RANK]
         return rows[:, -1] / np.sqrt(np.where(dof > 0, dof, math.nan)), dof
 
-    def posterior(self, row: Floats) -> Posterior:
+    def _weights(self, row: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        """The weights' mean, a root of their covariance at unit noise, and which are unidentified."""
         factor = unpack(row[self._factor :], self._terms)
         root, targets = factor[:-1, :-1], factor[:-1, -1]
         known = root.diagonal() != 0
         to_user = uncentring(self._shape, row[layout.CENTRES : self._shape.lows])
+        # With a unit pivot for each unknown direction, that column of the inverse is the direction.
+        solved = _back_substitute(root + np.diag(~known), np.column_stack([np.eye(self._terms), targets]))
+        inverse, mean = solved[:, :-1], solved[:, -1]
+        mean[0] += row[layout.TARGET_CENTRE]
+        return to_user @ mean, to_user @ inverse[:, known], _unidentified(root, inverse[:, ~known], to_user)
+
+    @np.errstate(all="ignore")
+    def posterior(self, row: Floats) -> Posterior:
+        mean, spread, hidden = self._weights(row)
         (noise_std,), (dof,) = self._noise(row[None])
-        with np.errstate(all="ignore"):
-            # With a unit pivot for each unknown direction, that column of the inverse is the direction.
-            solved = _back_substitute(root + np.diag(~known), np.column_stack([np.eye(self._terms), targets]))
-            inverse, centred_mean = solved[:, :-1], solved[:, -1]
-            centred_mean[0] += row[layout.TARGET_CENTRE]
-            mean, spread = to_user @ centred_mean, noise_std * to_user @ inverse[:, known]
-            covariance = spread @ spread.T
-            hidden = _unidentified(root, inverse[:, ~known], to_user)
+        covariance = (noise_std * spread) @ (noise_std * spread).T
         mean[hidden] = covariance[hidden] = covariance[:, hidden] = math.nan
         std_error = np.sqrt(covariance.diagonal())
         count = int(row[layout.COUNT])
         return Posterior(count, self.spec.terms, mean, covariance, std_error, float(noise_std), float(dof))
+
+    @np.errstate(all="ignore")
+    def draw(self, row: Floats, count: int, random: np.random.Generator) -> Floats:
+        mean, spread, hidden = self._weights(row)
+        (noise_std,), (dof,) = self._noise(row[None])
+        noise = noise_std * (np.sqrt(dof / random.chisquare(dof, (count, 1))) if 0 < dof < math.inf else 1)
+        draws = mean + noise * random.standard_normal((count, spread.shape[1])) @ spread.T
+        return np.where(hidden, math.nan, draws)
+
+    def log_evidence(self, row: Floats) -> float:
+        """Bishop (3.86), for any prior mean and precision."""
+        pivots = self._factor + np.array(diagonal(self._terms))
+        noise_variance, prior_pivots = self.spec.noise_variance, self.fresh[pivots[:-1]]
+        if self.spec.adaptive or noise_variance is None or not prior_pivots.all():
+            raise ValueError(
+                "the evidence needs a proper prior: set noise_variance, a positive prior_precision "
+                "and adaptive=False"
+            )
+        misfit = (
+            row[layout.COUNT] * math.log(2 * math.pi * noise_variance) + row[pivots[-1]] ** 2 / noise_variance
+        )
+        return float(np.log(prior_pivots / row[pivots[:-1]]).sum() - misfit / 2)
+
+    def basis(self, x: Floats) -> Floats:
+        basis = np.empty((self._terms, len(x)))
+        expand.py_func(self._shape, x.T, np.zeros(x.shape[1]), basis)  # type: ignore[attr-defined]
+        return basis.T
 
     def summary(self, rows: Floats) -> Summary:
         noise_std, _ = self._noise(rows)
@@ -83,6 +114,7 @@ class Rows:
                 last_reference_time=rows[:, layout.REFERENCE_CLOCK].copy(),
                 last_reading_time=rows[:, layout.READING_CLOCK].copy(),
                 last_change_time=rows[:, layout.LAST_CHANGE_TIME].copy(),
+                reading_interval=rows[:, layout.READING_INTERVAL] / 1000,
             )
 
     def feature_ranges(self, row: Floats) -> tuple[Floats, Floats, Floats]:
@@ -110,9 +142,7 @@ def _back_substitute(upper: Floats, right: Floats) -> Floats:
     return solved
 
 
-def _unidentified(
-    root: Floats, directions: Floats, to_user: Floats
-) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+def _unidentified(root: Floats, directions: Floats, to_user: Floats) -> NDArray[np.bool_]:
     """Which of the user's weights move along a direction that the data leave open."""
     shares = np.abs(directions) * np.abs(root).max(axis=0)[:, None]
     directions = np.where(shares < _INVOLVED * shares.max(axis=0), 0, directions)

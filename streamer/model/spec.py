@@ -53,7 +53,7 @@ class ModelSpec:
             names += [f"{first}*{second}" for first, second in combinations(self.features, 2)]
         return tuple(names)
 
-    @property
+    @cached_property
     def feature_limit(self) -> float:
         """The largest magnitude of a feature that can be learned without overflow."""
         return float(MAGNITUDE_LIMIT ** (1 / max(self.degree, 2 if self.interactions else 1)))
