@@ -1,0 +1,161 @@
+"""What a loop tells the outside.
+
+The loop's thread calls every method but `ask`. Other threads read the attributes, which are replaced or
+only added to, and reach a pipeline through `ask` alone.
+"""
+
+import math
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from streamer.monitor import metrics
+from streamer.monitor.census import Census, take_census
+from streamer.monitor.recent import RecentReadings
+from streamer.monitor.silence import ListeningClock
+from streamer.monitor.watch import Watch
+from streamer.pipeline import Pipeline
+from streamer.settings import Settings
+from streamer.tally import Tally
+
+Answer = TypeVar("Answer")
+
+_CENSUS_INTERVAL = 1.0
+_BUSY_SHARE = 0.025
+_IDLE_SHARE = 0.005
+_SHORTEST_TURN = 0.002
+_MOST_SAVED = 0.25
+"""Seconds of unused allowance that may be kept, so that a change of partitions shows soon."""
+
+
+@dataclass(slots=True)
+class Histogram:
+    bounds: tuple[float, ...]
+    counts: Counter[int] = field(default_factory=Counter)
+    """By the index of the bucket."""
+    total: float = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class Board:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
+        self.settings = settings
+        self.ready = False
+        self.totals = Tally()
+        self.aborts = 0
+        self.lag: Mapping[tuple[str, int], int] = {}
+        self.latency = Histogram(metrics.LATENCY.bounds)
+        self.commit_time = Histogram(metrics.COMMIT_TIME.bounds)
+        self.restore_time = Histogram(metrics.RESTORE_TIME.bounds)
+        self.monitor_seconds = 0.0
+        self.census = Census()
+        self.watches: Mapping[int, Watch] = {}
+        self.recent = RecentReadings(len(settings.spec.features))
+        self._clock = clock
+        self._beaten = self._settled = clock()
+        self._listening = ListeningClock(clock())
+        self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        self._counting: Generator[None, None, Census] | None = None
+        self._census_due = -math.inf
+        self._allowance = _MOST_SAVED
+        self._busy = False
+
+    @property
+    def healthy(self) -> bool:
+        return self._clock() - self._beaten < self.settings.http.stuck_after
+
+    def own(self, partition: int, pipeline: Pipeline, restore_seconds: float) -> None:
+        """Show a restored pipeline, in place of any earlier one of that partition."""
+        self.disown(partition)
+        watch = Watch(partition, pipeline, self.settings.spec, self._listening, self.recent)
+        self.watches = {**self.watches, partition: watch}
+        self.restore_time.observe(restore_seconds)
+
+    def disown(self, partition: int) -> None:
+        if partition in self.watches:
+            self.watches[partition].close()
+        self.watches = {held: watch for held, watch in self.watches.items() if held != partition}
+        self.census = self.census.without(partition)
+        self._counting, self._census_due = None, -math.inf
+
+    def set_ready(self, ready: bool) -> None:
+        self.ready = ready
+
+    def set_lag(self, lag: Mapping[tuple[str, int], int]) -> None:
+        self.lag = dict(lag)
+
+    def aborted(self) -> None:
+        self.aborts += 1
+
+    def committed(self, tallies: list[Tally], commit_seconds: float, latency_seconds: float | None) -> None:
+        for tally in tallies:
+            self.totals.events += tally.events
+            self.totals.skipped += tally.skipped
+            self.totals.rejects.update(tally.rejects)
+            self.totals.references.update(tally.references)
+            self._listening.count_work(tally.events + tally.skipped + tally.rejects.total())
+        self.commit_time.observe(commit_seconds)
+        if latency_seconds is not None:
+            self.latency.observe(max(latency_seconds, 0.0))  # A producer's clock may run ahead.
+        self._busy = True
+
+    def beat(self) -> None:
+        self._beaten = self._clock()
+
+    def settle(self) -> None:
+        """Take a short turn. Call this only while every pipeline holds nothing but committed state."""
+        self.beat()
+        elapsed, self._settled = self._beaten - self._settled, self._beaten
+        self._listening.tick(self._settled, self.ready, sum(self.lag.values()))
+        earned = elapsed * (_BUSY_SHARE if self._busy else _IDLE_SHARE)
+        self._allowance, self._busy = min(self._allowance + earned, _MOST_SAVED), False
+        if self._allowance > 0 and (self._counting or self._settled >= self._census_due):
+            self._allowance -= self._count_for(
+                min(self._allowance, max(_SHORTEST_TURN, elapsed * _BUSY_SHARE))
+            )
+        for _ in range(self._questions.qsize()):
+            question, answer = self._questions.get()
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(question())
+                except Exception as error:  # It belongs to whoever asked, and must not end the loop.
+                    answer.set_exception(error)
+
+    def count_now(self) -> None:
+        """Take a whole census at once, however long that holds up the loop."""
+        self._counting = None
+        self._count_for(math.inf)
+
+    def ask(self, question: Callable[[], Answer], timeout: float) -> Answer:
+        """Have the loop call `question` when it next settles. Raises TimeoutError if it does not."""
+        answer: Future[Answer] = Future()
+        self._questions.put((question, answer))
+        try:
+            return answer.result(timeout)
+        finally:
+            answer.cancel()
+
+    def _count_for(self, seconds: float) -> float:
+        """Carry the census on for about this much processor time, and return the time that it took."""
+        started = time.thread_time()
+        if self._counting is None:
+            limit, pinned = metrics.keys_to_show(self.settings), self.settings.http.pinned_keys
+            self._counting = take_census(list(self.watches.values()), self.census, limit, pinned)
+            self._census_due = self._clock() + _CENSUS_INTERVAL
+        try:
+            next(self._counting)
+            while time.thread_time() - started < seconds:
+                next(self._counting)
+        except StopIteration as finished:
+            self.census, self._counting = finished.value, None
+        spent = time.thread_time() - started
+        self.monitor_seconds += spent
+        return spent

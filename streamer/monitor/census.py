@@ -1,0 +1,126 @@
+"""A count of the whole fleet, and the choice of the keys to show, made in steps short enough for the loop."""
+
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamer.model.results import STATUSES, Floats, Integers
+from streamer.monitor.attention import REASONS, Columns
+from streamer.monitor.metrics import DISTRIBUTIONS
+from streamer.monitor.silence import fleet_time
+from streamer.monitor.watch import Sensors, Watch
+
+_SLOTS_A_STEP = 4096
+_CLOCKS_SAMPLED = 4096
+_INCUMBENT = 1.0
+"""In log2 of the error: a key must be twice as bad to displace one that is shown, so series do not churn."""
+_PINNED = 1e9
+
+
+@dataclass(slots=True)
+class Counts:
+    """Numbers of keys, which add up across partitions and workers."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    in_need: int = 0
+    buckets: dict[str, Integers] = field(
+        default_factory=lambda: {each.figure: np.zeros(len(each.bounds), np.int64) for each in DISTRIBUTIONS}
+    )
+
+    def count(self, columns: Columns) -> None:
+        by_status = np.bincount(columns["status"], minlength=len(STATUSES)).tolist()
+        self.statuses.update(dict(zip(STATUSES, by_status, strict=True)))
+        self.reasons.update({reason: int(np.count_nonzero(columns[reason])) for reason in REASONS})
+        self.in_need += int(np.count_nonzero(np.any([columns[reason] for reason in REASONS], axis=0)))
+        for each in DISTRIBUTIONS:
+            # NaN sorts after infinity, so a key whose figure is undefined falls in no bucket.
+            self.buckets[each.figure] += np.sort(columns[each.figure]).searchsorted(each.bounds, "right")
+
+    def add(self, other: "Counts") -> None:
+        self.statuses.update(other.statuses)
+        self.reasons.update(other.reasons)
+        self.in_need += other.in_need
+        for figure, buckets in other.buckets.items():
+            self.buckets[figure] += buckets
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """One partition's part of a census."""
+
+    counts: Counts
+    shown: Sensors
+    states: Floats
+    """A copy of the model's row for each key shown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """Never changed once made, so any thread may read it."""
+
+    shares: Mapping[int, Share] = field(default_factory=dict)
+    fleet_time: float = np.nan
+
+    def without(self, partition: int) -> "Census":
+        return Census(
+            {held: share for held, share in self.shares.items() if held != partition}, self.fleet_time
+        )
+
+    def counts(self) -> Counts:
+        total = Counts()
+        for share in self.shares.values():
+            total.add(share.counts)
+        return total
+
+
+def take_census(
+    watches: Sequence[Watch], previous: Census, limit: int, pinned: Sequence[str]
+) -> Generator[None, None, Census]:
+    """Count every key and choose up to `limit` to show. The pipelines may move on between steps."""
+    for watch in watches:
+        yield from watch.refresh()
+    stride = 1 + sum(map(len, watches)) // _CLOCKS_SAMPLED
+    now = fleet_time(np.concatenate([np.zeros(0), *(watch.clocks(stride) for watch in watches)]))
+
+    counts = {watch.partition: Counts() for watch in watches}
+    best = np.zeros((3, 0))  # rank, partition and slot of each candidate
+    for watch in watches:
+        share = previous.shares.get(watch.partition)
+        favoured = [
+            (_held(watch, share.shown.keys if share else []), _INCUMBENT),
+            (_held(watch, pinned), _PINNED),
+        ]
+        for start in range(0, len(watch), _SLOTS_A_STEP):
+            slots = watch.used_slots(start, start + _SLOTS_A_STEP)
+            columns = watch.assess(slots, now)
+            counts[watch.partition].count(columns)
+            ranks = columns["rank"] + sum(
+                bonus * np.isin(slots, chosen) for chosen, bonus in favoured if len(chosen)
+            )
+            best = _highest(np.hstack([best, [ranks, np.full(len(slots), watch.partition), slots]]), limit)
+            yield
+
+    shares = {}
+    for watch in watches:
+        slots = best[2, best[1] == watch.partition].astype(np.int64)
+        keys = [key for key in map(watch.pipeline.keys.__getitem__, slots.tolist()) if key is not None]
+        slots = watch.slots_of(keys)
+        shares[watch.partition] = Share(
+            counts[watch.partition], watch.look(keys, now), watch.pipeline.posteriors.read(slots)
+        )
+        watch.follow_many(slots, len(slots) / max(limit, 1))
+        yield
+    return Census(shares, now)
+
+
+def _held(watch: Watch, keys: Sequence[str]) -> Integers:
+    return watch.slots_of([key for key in keys if key in watch.pipeline.slots])
+
+
+def _highest(candidates: Floats, limit: int) -> Floats:
+    if candidates.shape[1] <= limit:
+        return candidates
+    return candidates[:, np.argpartition(-candidates[0], limit)[:limit]]

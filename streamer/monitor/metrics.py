@@ -1,0 +1,111 @@
+"""Every metric, declared once. The exposition and the table in docs/monitoring.md are made from this."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from streamer.monitor.attention import REASONS
+from streamer.settings import Settings
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Literal["counter", "gauge", "histogram", "gaugehistogram"]
+    help: str
+    labels: tuple[str, ...] = ()
+    """Besides `fleet`, which every series has."""
+    figure: str = ""
+    """The column of a key's summary that it shows."""
+    bounds: tuple[float, ...] = ()
+
+
+def _decades(first: int, last: int, steps: tuple[float, ...] = (1, 2, 5)) -> tuple[float, ...]:
+    return (*(float(f"{step}e{power}") for power in range(first, last) for step in steps), math.inf)
+
+
+# The user's units may be anything from farads to counts.
+_SPREADS = _decades(-9, 9)
+_DURATIONS = _decades(-3, 4)
+_AGES = (1, 3, 10, 30, 60, 300, 900, *(3600 * hours for hours in (1, 3, 6, 12, 24, 72, 168, 720, 2160, 8760)))
+_SHARES = (0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0.95, 0.975, 1, math.inf)
+_NATS = (-500, -200, -100, -70, -50, -40, -30, -25, *range(-20, 21, 2), 30, 50, 100, 200, math.inf)
+
+EVENTS = Metric("streamer_events_total", "counter", "Readings whose prediction was committed.")
+SKIPPED = Metric("streamer_skipped_total", "counter", "Records left out by input.where.")
+REJECTS = Metric("streamer_rejects_total", "counter", "Records that could not be used.", ("reason",))
+REFERENCES = Metric("streamer_references_total", "counter", "Results of the reference join.", ("outcome",))
+ABORTS = Metric("streamer_aborts_total", "counter", "Transactions that failed and were done again.")
+LAG = Metric("streamer_lag_messages", "gauge", "Messages not yet committed.", ("topic", "partition"))
+LATENCY = Metric(
+    "streamer_latency_seconds",
+    "histogram",
+    "Age of the oldest message in a transaction at its commit.",
+    bounds=_DURATIONS,
+)
+COMMIT_TIME = Metric(
+    "streamer_commit_seconds", "histogram", "Time to commit a transaction.", bounds=_DURATIONS
+)
+RESTORE_TIME = Metric(
+    "streamer_restore_seconds", "histogram", "Time to restore a partition.", bounds=_DURATIONS
+)
+PARTITIONS = Metric("streamer_partitions", "gauge", "Partitions whose keys this worker holds.")
+HEALTHY = Metric("streamer_healthy", "gauge", "1 unless the loop is stuck, as /healthz.")
+READY = Metric("streamer_ready", "gauge", "1 once joined and restored, as /readyz.")
+MONITOR_TIME = Metric(
+    "streamer_monitor_seconds_total", "counter", "Processor time that the loop spent on summaries."
+)
+SERVICE = (
+    *(EVENTS, SKIPPED, REJECTS, REFERENCES, ABORTS, LAG, LATENCY, COMMIT_TIME, RESTORE_TIME),
+    *(PARTITIONS, HEALTHY, READY, MONITOR_TIME),
+)
+
+# figure, the end of its metrics' names, meaning, buckets
+_FIGURES: tuple[tuple[str, str, str, tuple[float, ...]], ...] = (
+    (
+        "predictive_std",
+        "predictive_std",
+        "Standard deviation of the last prediction, noise included",
+        _SPREADS,
+    ),
+    ("model_std", "model_std", "The fitted curve's share of that standard deviation", _SPREADS),
+    ("noise_std", "noise_std", "Standard deviation of the noise about the curve", _SPREADS),
+    ("entropy", "entropy_nats", "Entropy of the posterior of the coefficients", _NATS),
+    ("recent_error", "recent_error", "Root mean square error of predictions of recent references", _SPREADS),
+    ("recent_coverage", "recent_coverage_ratio", "Share of recent references inside their interval", _SHARES),
+    ("reference_age", "reference_age_seconds", "Time since the last reference", (*_AGES, math.inf)),
+    ("reading_age", "reading_age_seconds", "Time since the last reading", (*_AGES, math.inf)),
+)
+
+KEYS = Metric("streamer_keys", "gauge", "Keys, by the status of their last reading.", ("status",))
+KEYS_IN_NEED = Metric("streamer_attention_keys", "gauge", "Keys that need attention.", ("reason",))
+KEYS_SHOWN = Metric("streamer_shown_keys", "gauge", "Keys that have series of their own.")
+DISTRIBUTIONS = tuple(
+    Metric(f"streamer_fleet_{name}", "gaugehistogram", f"{meaning}, over all keys.", (), figure, bounds)
+    for figure, name, meaning, bounds in _FIGURES
+)
+FLEET = (KEYS, KEYS_IN_NEED, KEYS_SHOWN, *DISTRIBUTIONS)
+
+KEY_FIGURES = (
+    *(
+        Metric(f"streamer_key_{name}", "gauge", f"{meaning}.", ("key",), figure)
+        for figure, name, meaning, _ in _FIGURES
+    ),
+    Metric("streamer_key_references", "gauge", "References learned.", ("key",), "n"),
+)
+KEY_STATUS = Metric(
+    "streamer_key_status", "gauge", "1 for the status of the last reading.", ("key", "status")
+)
+KEY_ATTENTION = Metric(
+    "streamer_key_attention", "gauge", "1 for each reason that holds now.", ("key", "reason")
+)
+COEFFICIENT = Metric("streamer_key_coefficient", "gauge", "A coefficient's posterior mean.", ("key", "term"))
+STD_ERROR = Metric("streamer_key_coefficient_std_error", "gauge", "Its standard error.", ("key", "term"))
+KEY = (*KEY_FIGURES, KEY_STATUS, KEY_ATTENTION, COEFFICIENT, STD_ERROR)
+
+
+def keys_to_show(settings: Settings) -> int:
+    """How many keys fit in `http.max_key_series`, even if each has every reason for attention."""
+    return settings.http.max_key_series // (
+        len(KEY_FIGURES) + 1 + len(REASONS) + 2 * len(settings.spec.terms)
+    )
