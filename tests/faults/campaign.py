@@ -1,0 +1,76 @@
+"""Rounds of faults, each on a fresh name and judged once at its end."""
+
+import random
+from contextlib import ExitStack
+from itertools import cycle
+from typing import NamedTuple
+
+from tests.broker import Cluster
+from tests.faults.broker_faults import ONE_BROKER, QUICK_TO_NOTICE, THREE_BROKERS
+from tests.faults.faults import FAULTS
+from tests.faults.feed import SHAPES
+from tests.faults.trial import Trial
+from tests.support import STREAMER
+
+EVERY_FAULT = FAULTS | ONE_BROKER | THREE_BROKERS
+FAULTS_A_ROUND = 12
+
+
+class Round(NamedTuple):
+    client: str
+    shape: str
+    faults: list[str]
+    seed: int = 0
+    """Fixes the input and every choice, though not how processes and brokers interleave."""
+
+    @property
+    def own_brokers(self):
+        return 3 if THREE_BROKERS.keys() & self.faults else 1 if ONE_BROKER.keys() & self.faults else 0
+
+
+class Outcome(NamedTuple):
+    predictions: int
+    recoveries: list[tuple[str, float]]
+    """For each fault, the seconds from its end until every worker and partition had advanced."""
+
+
+def play(round, bootstrap, folder, launcher=STREAMER):
+    """Raises unless the workers survive each fault by themselves, and the oracle finds no difference."""
+    with ExitStack() as stack:
+        cluster = (
+            stack.enter_context(Cluster(round.own_brokers, QUICK_TO_NOTICE)) if round.own_brokers else None
+        )
+        address = cluster.bootstrap if cluster else bootstrap
+        trial = stack.enter_context(
+            Trial(address, folder, round.client, round.shape, round.seed, launcher=launcher)
+        )
+        trial.cluster = cluster
+        trial.feed.send_strangers(200)
+        trial.feed.send(20)
+        trial.feed.start()
+        trial.start("a")
+        # A proxy accepts connections for a dead broker, so one worker should meet the real refusal.
+        trial.start("b", proxied=not cluster)
+        trial.recovers()
+        choose, recoveries = random.Random(round.seed), []
+        for fault in round.faults:
+            try:
+                EVERY_FAULT[fault](trial, choose)
+                recoveries.append((fault, trial.recovers()))
+            except Exception as error:
+                error.add_note(f"In fault {len(recoveries) + 1}, {fault!r}")
+                raise
+        return Outcome(trial.verdict(), recoveries)
+
+
+def plan(client, count, seed):
+    """Rounds with at least `count` faults in all, and every kind of fault among them."""
+    choose = random.Random(f"{client} {seed}")
+    lists = [choose.sample(list(kinds), len(kinds)) for kinds in (THREE_BROKERS, ONE_BROKER)]
+    others = []
+    while len(others) < count - sum(map(len, lists)):
+        others += choose.sample(list(FAULTS), len(FAULTS))
+    others = others[: max(len(FAULTS), count - sum(map(len, lists)))]
+    lists += [others[first : first + FAULTS_A_ROUND] for first in range(0, len(others), FAULTS_A_ROUND)]
+    shapes = cycle(choose.sample(list(SHAPES), len(SHAPES)))
+    return [Round(client, next(shapes), faults, choose.getrandbits(32)) for faults in lists]

@@ -1,0 +1,113 @@
+"""A seeded fleet that keeps sending while faults happen, with some unusable messages among its readings."""
+
+import json
+import random
+import threading
+from zlib import crc32
+
+from confluent_kafka import Producer
+
+from tests.harness import QUICK
+
+PARTITIONS = 4
+SENSORS = [f"sensor-{number}" for number in range(24)]
+SITES = ("north", "south")
+START_MS, STEP_MS, STEPS_A_PERIOD = 1_700_000_400_000, 60_000, 5
+CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
+UNUSABLE = (b'{"unusable', b"\xff unusable", b'{"unusable": true, "id": "sensor-0", "x": "NaN"}')
+
+SHAPES = {
+    "plain": {"input": {"features": ["x", "heat"]}},
+    "routed": {"input": {"features": ["x", "heat"], "key": "id"}},
+    "joined": {
+        "input": {"features": ["x", "heat"]},
+        "reference": {"site": "site", "period": f"{STEPS_A_PERIOD}m", "max_delay": "6h"},
+    },
+}
+
+
+class Feed:
+    """Each step is a minute of the sensors' time, in which every one of them reports."""
+
+    def __init__(self, bootstrap, name, shape, seed):
+        self._bootstrap, self._name, self._shape = bootstrap, name, shape
+        self._random = random.Random(seed)
+        self._producer = self.producer({"enable.idempotence": True})
+        self._partitions = PARTITIONS
+        self._levels = []
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._thread = None
+
+    @property
+    def next_time(self):
+        return START_MS + len(self._levels) * STEP_MS
+
+    def producer(self, properties):
+        common = {"bootstrap.servers": self._bootstrap, "metadata.recovery.strategy": "none"}
+        return Producer(common | QUICK | properties)
+
+    def start(self, seconds_a_step=0.3):
+        def run():
+            while not self._stopped.wait(seconds_a_step):
+                self._step(self._producer)
+
+        self._stopped.clear()
+        self._thread = threading.Thread(target=run, daemon=True)
+        self._thread.start()
+
+    def stop(self):
+        self._stopped.set()
+        if self._thread:
+            self._thread.join()
+
+    def send(self, steps, producer=None):
+        """Send these steps at once, and wait until the broker has all that was sent."""
+        producer = self._producer if producer is None else producer
+        for _ in range(steps):
+            self._step(producer)
+        assert producer.flush(120) == 0
+
+    def spread_over(self, partitions):
+        """Move keys as a producer does when it learns of added partitions."""
+        with self._lock:
+            self._producer.list_topics(f"{self._name}.in", timeout=60)
+            self._partitions = partitions
+
+    def send_strangers(self, count):
+        """One reading each from sensors that are never heard again: state that only a restore touches."""
+        for number in range(count):
+            self._send_reading(self._producer, f"stranger-{number}", number, 1.0)
+
+    def _step(self, producer):
+        with self._lock:
+            level = self._random.uniform(10, 90)
+            for number, sensor in enumerate(SENSORS):
+                self._send_reading(producer, sensor, number, level)
+            if self._random.random() < 0.3:
+                value, partition = self._random.choice(UNUSABLE), self._random.randrange(PARTITIONS)
+                producer.produce(f"{self._name}.in", value, None, partition)
+            self._levels.append(level)
+            if self._shape == "joined" and len(self._levels) % STEPS_A_PERIOD == 0:
+                self._send_references(producer)
+            producer.poll(0)
+
+    def _send_reading(self, producer, sensor, number, level):
+        heat = self._random.gauss(20, 5)
+        x = (1 + number % 7 / 10) * level + 0.3 * heat + self._random.gauss(0, 1)
+        reading = {"id": sensor, "site": SITES[number % 3 % 2], "time": self.next_time, "x": x, "heat": heat}
+        if self._shape != "joined" and self._random.random() < 0.7:
+            reading["y"] = level
+        key, partition = sensor, crc32(sensor.encode()) % self._partitions
+        if self._shape == "routed":
+            key, partition = None, self._random.randrange(self._partitions)
+        producer.produce(f"{self._name}.in", json.dumps(reading), key, partition)
+
+    def _send_references(self, producer):
+        """The means of the period before last, now and then repeated or unusable."""
+        first = len(self._levels) - 2 * STEPS_A_PERIOD
+        for partition, site in enumerate(SITES if first >= 0 else ()):
+            mean = sum(self._levels[first : first + STEPS_A_PERIOD]) / STEPS_A_PERIOD
+            value = json.dumps({"site": site, "time": START_MS + first * STEP_MS, "y": mean})
+            for message in [value, *self._random.choice([[], [], [value], [UNUSABLE[0]]])]:
+                producer.produce(f"{self._name}.reference", message, site, partition)
