@@ -6,6 +6,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_KEY_BYTES = 256
+
+REASONS = (
+    "null_value",
+    "too_large",
+    "too_deep",
+    "bad_json",
+    "bad_row",
+    "not_a_record",
+    "no_key",
+    "bad_key",
+    "missing_feature",
+    "bad_number",
+    "out_of_range",
+    "overflow",
+    "no_time",
+    "bad_time",
+)
+
 
 @dataclass(slots=True)
 class Readings:
@@ -48,11 +67,13 @@ class Reject(NamedTuple):
     origin: int
     """The message's position in its batch, or the line (Parquet: the row) in a file."""
     reason: str
-    """One of a few fixed words, fit for a metric's label."""
+    """One of `REASONS`, fit for a metric's label."""
     detail: str
     """The cause, for a person."""
     element: int | None = None
     """The record's position in a message that holds many."""
+    quoted: bool = True
+    """Whether to copy the message with it. A message with many bad records is copied only a few times."""
 
 
 @dataclass(slots=True)
@@ -60,4 +81,6 @@ class Decoded:
     readings: Readings
     rejects: list[Reject] = field(default_factory=list)
     skipped: int = 0
-    """Records that `where` left out."""
+    """Records that `where` left out, references with no value, and empty arrays."""
+    unterminated: bool = False
+    """This is a file's last line alone, and it has no line end: it may be half written."""

@@ -1,0 +1,111 @@
+"""The decimal mark and the order of day and month, where a file itself proves them.
+
+The first cells that fit one reading only settle it, so a file reads the same after it has grown. Rows
+that could be read either way wait for that proof. Without it they are not read at all.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from streamer.errors import ConfigurationError
+from streamer.events.cells import show, spelled_number
+from streamer.events.layout import MAX_CELL_LENGTH, Layout
+from streamer.events.records import RecordReader, Table
+from streamer.events.times import DateOrder, date_orders
+
+MAX_WAITING_ROWS = 200_000
+
+# A vote, so that one mistyped cell does not decide for a whole file.
+_VOTERS = 100
+
+log = logging.getLogger(__name__)
+
+
+class Conventions:
+    def __init__(self, layout: Layout, separator: str | None = None) -> None:
+        """`separator` is a CSV file's. Other formats have numbers of their own."""
+        options = layout.options
+        self.decimal: str | None = options.decimal
+        self._layout = layout
+        self._separator = separator
+        self._order: DateOrder | None = None
+        self._dates_to_try = 0 if options.time_format or options.time_unit else _VOTERS
+        self._decimal_doubt: str | None = None
+        self._order_doubt: str | None = None
+
+    def settle(self, tables: Iterator[Table], live: bool) -> Iterator[tuple[Table, RecordReader]]:
+        """Each table in order, with a reader that knows how it is written."""
+        waiting: list[Table] = []
+        for table in tables:
+            if self._separator and not self.decimal:
+                self._vote_on_decimal(table)
+            if self._dates_to_try and not self._order:
+                self._vote_on_order(table)
+            waiting.append(table)
+            if doubt := self._order_doubt or self._decimal_doubt:
+                if sum(map(len, waiting)) > MAX_WAITING_ROWS:
+                    raise ConfigurationError(doubt)
+                if live and len(waiting) == 1:
+                    log.warning("%s (until then, rows wait for one that settles it)", doubt)
+                continue
+            options = self._layout.options.model_copy(update={"decimal": self.decimal})
+            reader = RecordReader(replace(self._layout, options=options), self._order)
+            while waiting:
+                yield waiting.pop(0), reader
+        if doubt := self._order_doubt or self._decimal_doubt:
+            raise ConfigurationError(doubt)
+
+    def _vote_on_decimal(self, table: Table) -> None:
+        options = self._layout.options
+        filters = [name for name, wanted in options.where.items() if not isinstance(wanted, str | bool)]
+        names = [name for name in (*options.quantities, *filters) if isinstance(table.columns[name], list)]
+        if votes := Counter(islice(self._decimal_marks(table, names), _VOTERS)):
+            self.decimal, self._decimal_doubt = "," if votes[","] > votes["."] else ".", None
+
+    def _decimal_marks(self, table: Table, names: list[str]) -> Iterator[str]:
+        for row, cells in enumerate(zip(*(table.columns[name] for name in names), strict=True)):
+            for name, cell in zip(names, cells, strict=True):
+                if not cell or ("." not in cell and "," not in cell) or len(cell) > MAX_CELL_LENGTH:
+                    continue
+                marks = [mark for mark in ".," if spelled_number(cell.strip(), mark) is not None]
+                # Those who write 1.234 for a thousand do not separate their columns with commas.
+                if len(marks) == 1 or (marks and self._separator in ", " and "." in cell):
+                    yield marks[0]
+                elif marks and not self._decimal_doubt:
+                    self._decimal_doubt = (
+                        f"line {table.origins[row]}: {name} is {show(cell)}, and the file does not show whether "
+                        f'that mark is for decimals or thousands; set {self._layout.section}.decimal to "." or ","'
+                    )
+
+    def _vote_on_order(self, table: Table) -> None:
+        if votes := Counter(islice(self._date_orders(table), _VOTERS)):
+            self._order, self._order_doubt = votes.most_common(1)[0][0], None
+
+    def _date_orders(self, table: Table) -> Iterator[DateOrder]:
+        names = self._layout.options.time
+        previous = None
+        for row in range(len(table)):
+            if not self._dates_to_try:
+                return
+            parts = [table.cell(name, row) for name in names]
+            if not all(isinstance(part, str | int | float) for part in parts) or parts == previous:
+                continue
+            previous = parts
+            text = " ".join(str(part)[:MAX_CELL_LENGTH].strip().removesuffix(".0") for part in parts)
+            orders = date_orders(text)
+            # A count of seconds that passes through 20240310 is no date, as one that starts there is.
+            if orders == {"compact"} and self._dates_to_try < _VOTERS:
+                orders = None
+            if orders and len(orders) == 1:
+                yield from orders
+            elif orders:
+                self._order_doubt = self._order_doubt or (
+                    f"line {table.origins[row]}: {' and '.join(names)} is {show(text)}, and the file does not "
+                    f"show whether the day or the month is first; set {self._layout.section}.time_format, "
+                    'as "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
+                )
+            elif text[:1].isdigit() and not self._order_doubt:
+                self._dates_to_try -= 1

@@ -1,0 +1,184 @@
+"""CSV, JSON lines and Parquet, from a file or a pipe, in constant memory."""
+
+import gzip
+import io
+import logging
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from streamer.errors import ConfigurationError, StreamerError
+from streamer.events.columns import Decoded
+from streamer.events.conventions import Conventions
+from streamer.events.delimited import DelimitedReader
+from streamer.events.header import find_header
+from streamer.events.layout import Layout
+from streamer.events.lines import Block, read_blocks
+from streamer.events.messages import JsonParser
+from streamer.events.outgoing import Messages, reading_messages, table_messages
+from streamer.events.records import RecordReader, Table
+
+__all__ = ["file_messages", "read_file", "reading_messages"]
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_CSV_SUFFIXES = {".csv", ".tsv"}
+_REJECTS_THAT_SHOW_A_MISFIT = 1000
+
+Batch = tuple[Table, Decoded]
+
+log = logging.getLogger(__name__)
+
+
+def read_file(path: Path | str, layout: Layout) -> Iterator[Decoded]:
+    """The file's records in order; "-" is standard input. A reject's origin is its line."""
+    for _, decoded in _batches(path, layout):
+        yield decoded
+
+
+def file_messages(path: Path | str, layout: Layout) -> Iterator[Messages]:
+    """Messages that a worker with the same layout decodes to the same readings, and as many rejects."""
+    for table, decoded in _batches(path, layout):
+        keys, values = table_messages(table, decoded, layout)
+        if values:
+            yield keys, values
+
+
+def _batches(path: Path | str, layout: Layout) -> Iterator[Batch]:
+    name = "standard input" if str(path) == "-" else str(path)
+    layout = layout.in_file()
+    with ExitStack() as stack:
+        try:
+            stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(Path(path).open("rb"))
+        except OSError as error:
+            raise ConfigurationError(f"cannot read {name}: {error.strerror}") from None
+        assert isinstance(stream, io.BufferedReader)
+        try:
+            tables = _tables(stream, Path(path), layout)
+            yield from _refusing_misfits(((table, reader.read(table)) for table, reader in tables), layout)
+        except StreamerError as error:
+            raise type(error)(f"{name}: {error}") from None
+        except UnicodeError:
+            raise ConfigurationError(f"{name} is not in {layout.section}.encoding") from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise StreamerError(f"cannot read {name}: {error}") from None
+
+
+def _tables(stream: io.BufferedReader, path: Path, layout: Layout) -> Iterator[tuple[Table, RecordReader]]:
+    size = os.fstat(stream.fileno()).st_size if stream.seekable() else None
+    if path.suffix.lower() == ".parquet" or stream.peek(5).startswith(b"PAR1\x15"):
+        from streamer.events.parquet import ParquetReader
+
+        parquet = ParquetReader(stream, layout)
+        with _progress(path, parquet.rows, " rows") as advance:
+            for table, reader in Conventions(layout).settle(parquet.tables(), live=False):
+                yield table, reader
+                advance(table.origins[-1] if table.origins else 0)
+        return
+    source = gzip.GzipFile(fileobj=stream) if path.suffix.lower() == ".gz" else stream
+    blocks = read_blocks(source, layout.options.encoding)
+    with _progress(path, size, "B") as advance:
+        for table, reader in _text_tables(blocks, path, size, layout):
+            yield table, reader
+            advance(stream.tell() if size else table.origins[-1] if table.origins else 0)
+
+
+def _text_tables(
+    blocks: Iterator[Block], path: Path, size: int | None, layout: Layout
+) -> Iterator[tuple[Table, RecordReader]]:
+    first = next((block for block in blocks if not block.text.isspace()), None)
+    if first is None:
+        return iter(())
+    blocks = chain([first], blocks)
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    begins_as_json = first.text.lstrip().replace(" ", "").startswith(("{", "[{", "[]", "[\n"))
+    if not suffixes & _CSV_SUFFIXES and (suffixes & _JSON_SUFFIXES or begins_as_json):
+        return Conventions(layout).settle(_json_tables(blocks, layout), live=size is None)
+    header, blocks = find_header(blocks, layout)
+    for name, consequence in _optional_columns(layout).items():
+        if name not in header.positions:
+            log.warning("%s has no column %r, so %s", path, name, consequence)
+    # In a file that has the column, an empty key is a fault and not the stream "default".
+    layout = replace(layout, key_required=layout.key[0] in header.positions)
+    conventions = Conventions(layout, header.separator)
+    tables = DelimitedReader(header, layout, conventions).tables(blocks, size)
+    return conventions.settle(tables, live=size is None)
+
+
+def _optional_columns(layout: Layout) -> dict[str, str]:
+    if layout.time_required:
+        return {}
+    return {layout.options.target: f"nothing is learned from it ({layout.section}.target names the column)"}
+
+
+def _json_tables(blocks: Iterator[Block], layout: Layout) -> Iterator[Table]:
+    parser = JsonParser(layout)
+    for block in blocks:
+        lines = block.text.encode(errors="surrogateescape").split(b"\n")[:-1]
+        numbers: range | list[int] = range(block.first_line, block.first_line + len(lines))
+        if not all(map(bytes.strip, lines)):
+            numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
+            lines = list(filter(bytes.strip, lines))
+        table = parser.table(lines)
+        whole = [reject.origin for reject in table.rejects if reject.element is None]
+        table.originals = {numbers[position]: lines[position] for position in whole}
+        table.unterminated = block.unterminated
+        yield table.numbered(numbers)
+
+
+def _refusing_misfits(batches: Iterator[Batch], layout: Layout) -> Iterator[Batch]:
+    """Hold back a file's first rejects until a reading shows that the configuration fits it."""
+    held: list[Batch] = []
+    for table, decoded in batches:
+        if decoded.readings or decoded.rejects:
+            held.append((table, decoded))
+        else:
+            yield table, decoded
+        if decoded.readings or sum(len(early.rejects) for _, early in held) >= _REJECTS_THAT_SHOW_A_MISFIT:
+            break
+    if not any(decoded.readings for _, decoded in held):
+        _refuse_misfit([batch for batch in held if not batch[1].unterminated], layout)
+    while held:
+        yield held.pop(0)
+    yield from batches
+
+
+def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:
+    rejects = [reject for _, decoded in batches for reject in decoded.rejects]
+    if not rejects:
+        return
+    reasons = {reject.reason for reject in rejects}
+    first = f"line {rejects[0].origin}: {rejects[0].detail}"
+    if rejects[0].reason == "bad_json" and reasons <= {"bad_json", "not_a_record"}:
+        raise ConfigurationError(
+            f"{first}; each line must be one JSON value, in {layout.section}.encoding "
+            "(`jq -c '.[]'` rewrites an array so)"
+        )
+    if "bad_time" in reasons and reasons <= {"bad_time", "missing_feature", "out_of_range"}:
+        reject = next(reject for reject in rejects if reject.reason == "bad_time")
+        raise ConfigurationError(f"no time can be read; line {reject.origin}: {reject.detail}")
+    cells = [(table, row) for table, _ in batches for row in range(len(table))]
+    for name, setting in layout.needed.items():
+        if (
+            cells
+            and name != layout.options.target
+            and all(table.cell(name, row) is None for table, row in cells)
+        ):
+            raise ConfigurationError(f"no record up to line {rejects[-1].origin} has {name!r} ({setting})")
+
+
+@contextmanager
+def _progress(path: Path, total: int | None, unit: str) -> Iterator[Callable[[int], object]]:
+    """Gives a function to call with the amount done so far."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from tqdm import tqdm
+
+    unit = unit if total else " lines"
+    with tqdm(desc=path.name, total=total, unit=unit, unit_scale=True, leave=False) as bar:
+        yield lambda done: bar.update(max(done - bar.n, 0))

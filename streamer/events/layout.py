@@ -1,0 +1,97 @@
+"""Which fields to take from a record, and the stated limits on input."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from streamer.settings import Settings
+from streamer.settings.input import RecordSettings
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_NESTING = 100
+MAX_RECORDS = 10_000
+MAX_CELL_LENGTH = 4096
+MAX_QUOTED_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    section: str
+    """The table of the configuration that messages to the user should name."""
+    options: RecordSettings
+    features: tuple[str, ...]
+    feature_limit: float
+    target_limit: float
+    key: tuple[str, ...]
+    """The fields that name the stream, or a reference's site."""
+    key_required: bool
+    """If not, a record without those fields takes its message's key."""
+    time_required: bool
+    site: str | None = None
+    end: tuple[str, ...] = ()
+    references: bool = False
+
+    @classmethod
+    def of_readings(cls, settings: Settings) -> Self:
+        options, spec, reference = settings.input, settings.spec, settings.reference
+        return cls(
+            section="input",
+            options=options,
+            features=options.features,
+            feature_limit=spec.feature_limit,
+            target_limit=spec.target_limit,
+            key=options.key or (),
+            key_required=options.key is not None,
+            time_required=reference is not None,
+            site=reference.site if reference else None,
+        )
+
+    @classmethod
+    def of_references(cls, settings: Settings) -> Self:
+        assert settings.reference is not None
+        options = settings.reference.input
+        return cls(
+            section="reference.input",
+            options=options,
+            features=(),
+            feature_limit=settings.spec.feature_limit,
+            target_limit=settings.spec.target_limit,
+            key=options.key or ("site",),
+            key_required=options.key is not None,
+            time_required=True,
+            end=options.end or (),
+            references=True,
+        )
+
+    def in_file(self) -> Self:
+        """A row has no message key, so the column "key" stands in for it."""
+        return replace(self, key=self.key or ("key",))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The fields that are read as text."""
+        return (*self.key, *([self.site] if self.site else []), *self.options.where)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Every field that is read, once."""
+        options = self.options
+        return tuple(dict.fromkeys((*self.labels, *options.time, *self.end, *options.quantities)))
+
+    @property
+    def needed(self) -> dict[str, str]:
+        """The fields that a file must have, each with the setting that names it.
+
+        The target and the time may be absent under their default names.
+        """
+        options, section = self.options, self.section
+        settings = {
+            f"{section}.features": self.features,
+            f"{section}.key": self.key if self.key_required else (),
+            f"{section}.where": tuple(options.where),
+            f"{section}.time": options.time if self.time_required or options.time != ("time",) else (),
+            f"{section}.end": self.end,
+            "reference.site": (self.site,) if self.site else (),
+        }
+        if self.references or (options.target != "y" and not self.time_required):
+            settings[f"{section}.target"] = (options.target,)
+        return {name: setting for setting, names in settings.items() for name in names}

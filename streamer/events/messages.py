@@ -1,0 +1,204 @@
+"""JSON messages to columns."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamer.events.cells import Cells, Floats, Unusable, checked_name, show
+from streamer.events.columns import MAX_KEY_BYTES, Decoded, Reject
+from streamer.events.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
+from streamer.events.paths import SCALAR, Selection, either, is_object
+from streamer.events.records import Names, RecordReader, Table
+
+_NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError)
+_STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
+
+
+class MessageDecoder:
+    """Each message is parsed alone, so none can affect how another is read."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._parser = JsonParser(layout)
+        self._reader = RecordReader(layout)
+
+    def decode(
+        self,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None],
+        timestamps: Callable[[], list[int]],
+    ) -> Decoded:
+        """`timestamps` is called only if a record has no time. A negative timestamp is none."""
+        table = self._parser.table(values)
+
+        def message_keys() -> Names:
+            names, causes = _key_names(keys)
+            if isinstance(table.origins, range):
+                return names, causes
+            rows = enumerate(table.origins) if causes else ()
+            return _take(names, table.origins), {row: causes[at] for row, at in rows if at in causes}
+
+        def message_times() -> Floats:
+            times = np.array(timestamps(), np.float64)
+            times[times < 0] = np.nan
+            return times if isinstance(table.origins, range) else times[table.origins]
+
+        return self._reader.read(table, message_keys, message_times)
+
+
+class JsonParser:
+    """Finds the records in messages, and the layout's fields in the records."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._records = layout.options.records
+        self._fields = self._outer = Selection(layout.fields)
+        if self._records:
+            array = list[self._fields.type] | self._fields.object_type | SCALAR  # type: ignore[name-defined]
+            self._outer = Selection([*layout.fields, self._records], {self._records: array})
+        message = list[self._outer.type] | self._outer.object_type | SCALAR  # type: ignore[name-defined]
+        self._decode = msgspec.json.Decoder(message).decode
+        self._decode_any_float = msgspec.json.Decoder(message, float_hook=float).decode
+
+    def table(self, values: Sequence[bytes | None]) -> Table:
+        """Origins are positions in `values`: a range if each message is exactly one record."""
+        rejects: dict[int, Reject] = {}
+        messages = self._parse(_within_limits(values, rejects), rejects)
+        table = Table({}, range(len(messages)))
+        if rejects:
+            table.origins = _without(list(table.origins), rejects)
+            messages = _without(messages, rejects)
+            table.rejects += rejects.values()
+        if set(map(type, messages)) - {self._outer.object_type}:
+            messages, _ = _spread(table, messages)
+        columns = self._outer.columns(messages)
+        if self._records:
+            # A message with nothing at the path is itself the record.
+            arrays = [{} if array is None else array for array in columns.pop(self._records)]
+            records, parents = _spread(table, arrays)
+            inner = self._fields.columns(records)
+            for name, outer in columns.items():
+                inherited = outer.count(None) < len(outer)
+                columns[name] = either(inner[name], _take(outer, parents)) if inherited else inner[name]
+        table.columns = dict[str, Cells](columns)
+        return table
+
+    def _parse(self, values: Sequence[bytes], rejects: dict[int, Reject]) -> list[Any]:
+        messages: list[Any] = []
+        remaining = map(self._decode, values)
+        while True:
+            try:
+                # `extend` keeps what it took before an error, and `remaining` goes on after it.
+                messages.extend(remaining)
+                return messages
+            except _NOT_JSON as error:
+                position = len(messages)
+                try:
+                    messages.append(self._parse_non_finite(values[position], error))
+                except _NOT_JSON:
+                    messages.append(None)
+                    cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
+                    rejects[position] = Reject(position, "bad_json", cause)
+
+    def _parse_non_finite(self, value: bytes, error: Exception) -> Any:
+        """Read NaN, Infinity and 1e999 as infinite, so that each spoils only the record that uses it."""
+        if b"NaN" in value or b"Infinity" in value:
+            value = _STRING_OR_NON_FINITE.sub(lambda found: found[1] or b" 1e999 ", value)
+        elif not isinstance(error, msgspec.ValidationError):
+            raise error
+        return self._decode_any_float(value)
+
+
+def _within_limits(values: Sequence[Any], rejects: dict[int, Reject]) -> Sequence[bytes]:
+    """The values, with a stand-in for each that must not be parsed."""
+    try:
+        longest = max(map(len, values), default=0)
+    except TypeError:
+        for position in [position for position, value in enumerate(values) if value is None]:
+            rejects[position] = Reject(position, "null_value", "the message has no value")
+        return _within_limits(_blanked(values, rejects), rejects)
+    if longest <= 2 * MAX_NESTING:
+        return values
+    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    if longest > MAX_MESSAGE_BYTES:
+        for position in (sizes > MAX_MESSAGE_BYTES).nonzero()[0].tolist():
+            rejects[position] = Reject(position, "too_large", f"it is over {MAX_MESSAGE_BYTES:,} bytes long")
+        return _within_limits(_blanked(values, rejects), rejects)
+    from streamer.events.nesting import too_deep  # loads Numba, which `send` seldom needs
+
+    deep = too_deep(list(values), sizes)
+    for position in deep:
+        rejects[position] = Reject(position, "too_deep", f"it nests more than {MAX_NESTING} levels deep")
+    return _blanked(values, rejects) if deep else values
+
+
+def _blanked(values: Sequence[Any], positions: dict[int, Reject]) -> list[bytes]:
+    blanked = list(values)
+    for position in positions:
+        blanked[position] = b"0"
+    return blanked
+
+
+def _without(items: list[Any], positions: dict[int, Reject]) -> list[Any]:
+    kept, start = [], 0
+    for position in sorted(positions):
+        kept += items[start:position]
+        start = position + 1
+    return kept + items[start:]
+
+
+def _take(items: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return [items[position] for position in positions]
+
+
+def _spread(table: Table, values: list[Any]) -> tuple[list[Any], list[int]]:
+    """Make a row of each element of the arrays among `values`, and reject whatever is no object.
+
+    Returns the objects, and for each the row that it came from.
+    """
+    arrays = [value if type(value) is list else [value] for value in values]
+    counts = np.fromiter(map(len, arrays), np.int64, len(arrays))
+    origins = np.array(table.origins, np.int64)
+    table.skipped += int((counts == 0).sum())
+    for origin in (np.bincount(origins, counts) > MAX_RECORDS).nonzero()[0].tolist():
+        table.rejects.append(Reject(origin, "too_large", f"it holds more than {MAX_RECORDS:,} records"))
+        for row in range(*np.searchsorted(origins, [origin, origin + 1])):
+            arrays[row], counts[row] = [], 0
+    records: list[Any] = reduce(iadd, arrays, [])
+    parents = np.repeat(np.arange(len(arrays)), counts)
+    origins = origins[parents]
+    in_array = np.array([type(value) is list for value in values], np.bool_)
+    if table.elements is not None:
+        in_array |= table.elements >= 0
+    elements = np.where(in_array[parents], np.arange(len(origins)) - np.searchsorted(origins, origins), -1)
+    table.origins, table.elements = origins.tolist(), elements
+    if not all(kind is dict or issubclass(kind, msgspec.Struct) for kind in set(map(type, records))):
+        kept = np.fromiter(map(is_object, records), np.bool_, len(records))
+        for row in (~kept).nonzero()[0].tolist():
+            table.rejects.append(table.reject(row, "not_a_record", f"{show(records[row])} is not an object"))
+        records, parents = _take(records, kept.nonzero()[0].tolist()), parents[kept]
+        table.origins, table.elements = origins[kept].tolist(), elements[kept]
+    return records, parents.tolist()
+
+
+def _key_names(keys: Sequence[Any]) -> Names:
+    """Message keys as text, exactly as they are, with "" for none."""
+    try:
+        names = b"\n".join(keys).decode().split("\n")
+        if len(names) == len(keys) and max(map(len, keys)) <= MAX_KEY_BYTES:
+            return names, {}
+    except TypeError:
+        return _key_names([key or b"" for key in keys])
+    except UnicodeDecodeError:
+        pass
+    names, causes = [], {}
+    for position, key in enumerate(keys):
+        try:
+            names.append(checked_name(key.decode(errors="surrogateescape")))
+        except Unusable as cause:
+            names.append("")
+            causes[position] = cause
+    return names, causes

@@ -1,0 +1,258 @@
+"""From the cells of records to readings and rejects: the one set of rules for messages and files."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.events.cells import (
+    Cells,
+    Floats,
+    NumberReader,
+    Unusable,
+    checked_name,
+    join_key,
+    names_of,
+    show,
+)
+from streamer.events.columns import Decoded, Readings, Reject
+from streamer.events.layout import Layout
+from streamer.events.times import DateOrder, TimeReader
+
+QUOTED_REJECTS = 16
+
+Flags = NDArray[np.bool_]
+Names = tuple[list[str], dict[int, Unusable]]
+
+
+@dataclass(slots=True)
+class Table:
+    """Records, as far as their format's reader takes them."""
+
+    columns: dict[str, Cells]
+    """The cells of each of the layout's fields."""
+    origins: Sequence[int]
+    """Of each record, as in `Reject`."""
+    elements: NDArray[np.int64] | None = None
+    """Of each record, as in `Reject`; negative where its message holds no array."""
+    rejects: list[Reject] = field(default_factory=list)
+    """What gave no record at all."""
+    originals: dict[int, bytes] = field(default_factory=dict)
+    """The lines of a file that gave no record."""
+    skipped: int = 0
+    unterminated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def cell(self, name: str, row: int) -> Any:
+        cell = self.columns[name][row]
+        if isinstance(cell, float):
+            return None if math.isnan(cell) else float(cell)
+        return cell
+
+    def place(self, row: int) -> tuple[int, int | None]:
+        element = -1 if self.elements is None else int(self.elements[row])
+        return self.origins[row], None if element < 0 else element
+
+    def numbered(self, numbers: Sequence[int]) -> "Table":
+        """With these in place of positions in a batch as origins."""
+        whole = isinstance(self.origins, range)
+        self.origins = numbers if whole else [numbers[position] for position in self.origins]
+        self.rejects = [reject._replace(origin=numbers[reject.origin]) for reject in self.rejects]
+        return self
+
+    def reject(self, row: int, reason: str, detail: str) -> Reject:
+        origin, element = self.place(row)
+        return Reject(origin, reason, detail, element)
+
+
+class _Verdicts:
+    """Which rows are left out, each for the first cause found."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.skipped: set[int] = set()
+        self.rejected: dict[int, tuple[str, str]] = {}
+
+    def skip(self, flags: Flags) -> None:
+        self.skipped.update(self.open_rows(flags))
+
+    def open_rows(self, flags: Flags) -> list[int]:
+        return [row for row in flags.nonzero()[0].tolist() if self.is_open(row)]
+
+    def needs(self, flags: Flags) -> bool:
+        """Whether any of these rows is still in."""
+        rows = flags.nonzero()[0]
+        return len(rows) > len(self.skipped) + len(self.rejected) or any(map(self.is_open, rows.tolist()))
+
+    def is_open(self, row: int) -> bool:
+        return row not in self.skipped and row not in self.rejected
+
+    def reject(self, row: int, reason: str, detail: str) -> None:
+        if self.is_open(row):
+            self.rejected[row] = reason, detail
+
+    def reject_cells(self, row: int, reason: str, names: Sequence[str], cause: object) -> None:
+        cells = " and ".join(show(self.table.cell(name, row)) for name in names)
+        self.reject(row, reason, f"{' and '.join(names)} is {cells}, which {cause}")
+
+    def decoded(self, readings: Readings) -> Decoded:
+        table = self.table
+        if self.skipped or self.rejected:
+            kept = np.ones(len(table), np.bool_)
+            kept[[*self.skipped, *self.rejected]] = False
+            readings = readings.take(kept.nonzero()[0])
+        rejects = table.rejects + [table.reject(row, *cause) for row, cause in self.rejected.items()]
+        rejects.sort(key=lambda reject: (reject.origin, reject.element or 0))
+        for position in range(QUOTED_REJECTS, len(rejects)):
+            if rejects[position - QUOTED_REJECTS].origin == rejects[position].origin:
+                rejects[position] = rejects[position]._replace(quoted=False)
+        return Decoded(readings, rejects, table.skipped + len(self.skipped), table.unterminated)
+
+
+class RecordReader:
+    def __init__(self, layout: Layout, order: DateOrder | None = None) -> None:
+        options = layout.options
+        self._layout = layout
+        self._numbers = NumberReader(layout.section, options.decimal, options.missing)
+        self._times = TimeReader(layout.section, options, order)
+
+    def read(
+        self,
+        table: Table,
+        message_keys: Callable[[], Names] | None = None,
+        message_times: Callable[[], Floats] | None = None,
+    ) -> Decoded:
+        """The two functions give each record's fallback for a key and a time that it lacks."""
+        layout, verdicts = self._layout, _Verdicts(table)
+        for name, wanted in layout.options.where.items():
+            verdicts.skip(~self._matches(table.columns[name], wanted))
+        y = self._quantity(verdicts, layout.options.target, layout.target_limit, required=False)
+        if layout.references:
+            verdicts.skip(np.isnan(y))
+        x = np.empty((len(table), len(layout.features)))
+        for position, name in enumerate(layout.features):
+            x[:, position] = self._quantity(verdicts, name, layout.feature_limit, required=True)
+        keys = self._keys(verdicts, message_keys)
+        time = self._time(verdicts, None if layout.references else message_times)
+        sites = self._names(verdicts, layout.site) if layout.site else None
+        end = self._end(verdicts, time) if layout.end else None
+        return verdicts.decoded(Readings(keys, time, x, y, sites, end))
+
+    def _matches(self, cells: Cells, wanted: str | bool | float) -> Flags:
+        if not isinstance(wanted, str | bool):
+            return np.equal(self._numbers.column(cells), wanted)
+        names, _ = names_of(cells)
+        if isinstance(wanted, bool):
+            names, wanted = list(map(str.lower, names)), str(wanted).lower()
+        return np.equal(np.array(names, object), np.array(wanted.strip(), object))
+
+    def _quantity(self, verdicts: _Verdicts, name: str, limit: float, required: bool) -> Floats:
+        """NaN where the value is absent, a missing-value code, or outside its valid range."""
+        values = self._numbers.column(verdicts.table.columns[name])
+        for code in self._numbers.missing_codes:
+            values = np.where(values == code, np.nan, values)
+        measured = values
+        if bounds := self._layout.options.ranges.get(name):
+            invalid = ((values < bounds[0]) | (values > bounds[1])) & np.isfinite(values)
+            values = np.where(invalid, np.nan, values)
+        size = np.abs(values)
+        for row in verdicts.open_rows(~(size <= limit) if required else size > limit):
+            self._reject_quantity(verdicts, row, name, measured[row], limit)
+        return values
+
+    def _reject_quantity(self, verdicts: _Verdicts, row: int, name: str, value: float, limit: float) -> None:
+        cell = verdicts.table.cell(name, row)
+        lowest, highest = self._layout.options.ranges.get(name, (-math.inf, math.inf))
+        if cell is None or (math.isnan(value) and cell == ""):
+            verdicts.reject(row, "missing_feature", f"{name} is missing")
+        elif math.isnan(value):
+            verdicts.reject_cells(row, "missing_feature", [name], "stands for a missing value")
+        elif math.isinf(value):
+            try:
+                self._numbers.cell(cell)
+                verdicts.reject(row, "bad_number", f"{name} is not a finite number")
+            except Unusable as cause:
+                verdicts.reject_cells(row, "bad_number", [name], cause)
+        elif not lowest <= value <= highest:
+            verdicts.reject_cells(row, "out_of_range", [name], f"is outside [{lowest:g}, {highest:g}]")
+        else:
+            verdicts.reject_cells(row, "overflow", [name], f"would overflow the model (limit {limit:.0e})")
+
+    def _names(self, verdicts: _Verdicts, name: str) -> list[str]:
+        names, causes = names_of(verdicts.table.columns[name])
+        for row, cause in causes.items():
+            verdicts.reject_cells(row, "bad_key", [name], cause)
+        return names
+
+    def _keys(self, verdicts: _Verdicts, message_keys: Callable[[], Names] | None) -> list[str]:
+        layout = self._layout
+        parts = [self._names(verdicts, name) for name in layout.key]
+        if layout.key_required:
+            for name, part in zip(layout.key, parts, strict=True):
+                for row in _empty_rows(part):
+                    verdicts.reject(row, "no_key", f"{name} is missing")
+            return parts[0] if len(parts) == 1 else self._joined_keys(verdicts, parts)
+        own = parts[0] if parts else None
+        if own is not None and all(own):
+            return own
+        if message_keys is None:
+            assert own is not None
+            return [key or "default" for key in own]
+        keys, causes = message_keys()
+        if own is not None:
+            keys = [name or key for name, key in zip(own, keys, strict=True)]
+        cure = f"key the messages, or set {layout.section}.key to a field"
+        for row in _empty_rows(keys):
+            if row in causes:
+                verdicts.reject(row, "bad_key", f"the message key {causes[row]}")
+            else:
+                verdicts.reject(row, "no_key", f"the message has no key; {cure}")
+        return keys
+
+    def _joined_keys(self, verdicts: _Verdicts, parts: list[list[str]]) -> list[str]:
+        rows = list(zip(*parts, strict=True))
+        joined, causes = {}, {}
+        for distinct in set(rows):
+            try:
+                joined[distinct] = checked_name(join_key(distinct))
+            except Unusable as cause:
+                joined[distinct], causes[distinct] = "", cause
+        keys = list(map(joined.__getitem__, rows))
+        for row in _empty_rows(keys):
+            verdicts.reject_cells(row, "bad_key", self._layout.key, causes[rows[row]])
+        return keys
+
+    def _moments(self, verdicts: _Verdicts, names: tuple[str, ...]) -> Floats:
+        table = verdicts.table
+        time = self._times.column([table.columns[name] for name in names])
+        for row in verdicts.open_rows(np.isinf(time)):
+            cause = self._times.explain([table.cell(name, row) for name in names])
+            verdicts.reject_cells(row, "bad_time", names, cause)
+        return time
+
+    def _time(self, verdicts: _Verdicts, message_times: Callable[[], Floats] | None) -> Floats:
+        names = self._layout.options.time
+        time = self._moments(verdicts, names)
+        absent = np.isnan(time)
+        if message_times and verdicts.needs(absent):
+            time = np.where(absent, message_times(), time)
+            absent = np.isnan(time)
+        if self._layout.time_required:
+            for row in verdicts.open_rows(absent):
+                verdicts.reject(row, "no_time", f"{names[0]} is missing, and the reference join needs it")
+        return time
+
+    def _end(self, verdicts: _Verdicts, time: Floats) -> Floats:
+        end = self._moments(verdicts, self._layout.end)
+        for row in verdicts.open_rows(end <= time):
+            verdicts.reject_cells(row, "bad_time", self._layout.end, "is not after the record's time")
+        return end
+
+
+def _empty_rows(names: list[str]) -> list[int]:
+    return [] if all(names) else [row for row, name in enumerate(names) if not name]
