@@ -5,7 +5,8 @@ CRC-32C of the name and the payload (uint32), and the payload; numbers are littl
 """
 
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 from crc32c import crc32c
@@ -14,6 +15,7 @@ from streamer.errors import StateError
 
 FORMAT = 1
 
+T = TypeVar("T")
 Record = tuple[bytes, bytes | None]
 """A name and its value; None deletes the name."""
 
@@ -53,6 +55,14 @@ def unseal(name: bytes, value: bytes) -> bytes:
     raise corrupt(name, "its checksum does not match")
 
 
+def decode(name: bytes, value: bytes, kind: type[T], decoder: Callable[..., T]) -> T:
+    """Unseal a record whose payload is JSON or MessagePack."""
+    try:
+        return decoder(unseal(name, value), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise corrupt(name, str(error)) from None
+
+
 def corrupt(name: bytes, cause: str) -> StateError:
     cure = 'bring back a backup with "streamer state import --overwrite"'
     if key_of(name) is not None:
@@ -75,7 +85,7 @@ def model_record(identity: dict[str, Any]) -> Record:
 
 def check_model(value: bytes, identity: dict[str, Any]) -> None:
     """Refuse state whose `MODEL` record describes another model."""
-    stored = msgspec.json.decode(unseal(MODEL, value))
+    stored = decode(MODEL, value, dict[str, Any], msgspec.json.decode)
     current = msgspec.json.decode(msgspec.json.encode(identity))
     differences = [
         f"{name} was {_json(stored.get(name))} and is now {_json(current.get(name))}"

@@ -74,7 +74,7 @@ class Pipeline:
 
     def accept_references(self, references: Readings, arrival_ms: float) -> None:
         assert self.join, "only a configuration with [reference] has references"
-        observations = self.join.accept_references(references, arrival_ms, self.tally.references)
+        observations = self.join.accept_references(references, float(arrival_ms), self.tally.references)
         self._learn(self._step, self._touch([each.key for each in observations]), observations)
 
     def posterior(self, key: str) -> Posterior:

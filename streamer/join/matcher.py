@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from streamer.checkpoint import REFERENCE, SENSOR, WAITING, Record, corrupt, key_of, seal, unseal
+from streamer.checkpoint import REFERENCE, SENSOR, WAITING, Record, corrupt, decode, key_of, seal
 from streamer.events.columns import Readings
 from streamer.join.sensor import BLOCK_ROWS, Block, Habits, Sensor
 from streamer.join.sites import Sites
@@ -95,7 +95,7 @@ class Join:
         return observations
 
     def finish(self, outcomes: Counter[str]) -> int:
-        """At the end of a file, drop the values that its readings have passed. Returns how many still wait."""
+        """At the end of a file, drop the values that its readings have passed, and count those that wait."""
         for site in self._values.by_site:
             self._drop_values(site, inf, outcomes)
         return sum(not value.matched for values in self._values.by_site.values() for value in values)
@@ -185,10 +185,7 @@ class Join:
         if value is None:
             self._restored.pop(name, None)
         elif kind:
-            try:
-                self._restored[name] = msgspec.msgpack.decode(unseal(name, value), type=kind)
-            except msgspec.DecodeError as error:
-                raise corrupt(name, str(error)) from None
+            self._restored[name] = decode(name, value, kind, msgspec.msgpack.decode)
 
     def finish_restore(self) -> None:
         restored, self._restored = self._restored, {}
@@ -200,7 +197,9 @@ class Join:
                 self._sensors[key] = Sensor(each)
                 self._visitors.setdefault(each.site, set()).add(key)
             elif isinstance(each, Block):
-                blocks.append((key, int(name.split(b"/")[1]), each))
+                if not ((number := name.split(b"/")[1]).isdigit() and each.times):
+                    raise corrupt(name, "it is not a numbered block of readings")
+                blocks.append((key, int(number), each))
         # Blocks are searched in the order in which they were opened, which fixes the order of each sum.
         for key, number, block in sorted(blocks, key=lambda entry: entry[1]):
             if key not in self._sensors:

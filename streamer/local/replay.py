@@ -44,7 +44,7 @@ class _Source:
                     )
                 )
             if decoded.readings:
-                self.unfinished_line = decoded.unfinished
+                self.unfinished_line = decoded.unterminated
                 yield decoded.readings
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from streamer.checkpoint import REPLAYED, Record, seal, unseal
+from streamer.checkpoint import REPLAYED, Record, decode, seal
 from streamer.events.columns import Readings
 from streamer.routing import pack, unpack
 
@@ -46,7 +46,7 @@ class _Digest:
 
 class Resumption:
     def __init__(self, marks: dict[bytes, bytes], scratch_folder: Path) -> None:
-        self._marks = [msgspec.json.decode(unseal(*record), type=_Mark) for record in marks.items()]
+        self._marks = [decode(name, value, _Mark, msgspec.json.decode) for name, value in marks.items()]
         self._scratch_folder = scratch_folder
         self._first = ""
         self._ends = ("", "")
@@ -80,7 +80,7 @@ class Resumption:
         return [(replaced, None), record] if replaced else [record]
 
     def _recognise(self, batches: Iterator[Readings]) -> Iterator[Readings]:
-        """Set `skipped`, then give every batch. What it reads ahead waits on disk, since a pipe reads once."""
+        """Set `skipped`, then give every batch. Those read ahead wait on disk, as a pipe reads once."""
         possible = (mark for mark in self._marks if mark.first == self._first)
         if candidates := deque(sorted(possible, key=lambda mark: mark.compared)):
             with tempfile.TemporaryFile(dir=self._scratch_folder) as spool:

@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from streamer.errors import ConfigurationError
 from streamer.model.spec import ModelSpec
 from streamer.settings.http import HttpSettings
-from streamer.settings.input import InputSettings
+from streamer.settings.input import InputSettings, parse_zone
 from streamer.settings.kafka import KafkaSettings
 from streamer.settings.model import ModelSettings
 from streamer.settings.reference import ReferenceSettings
@@ -54,13 +54,16 @@ class Settings(BaseSettings):
     def _check_across_sections(self) -> Self:
         _ = self.spec
         if self.reference:
-            self.reference.stays(self.input.zone)
+            self.reference.stays(parse_zone(self.input.timezone))
         return self
 
 
 def load_settings(path: Path) -> Settings:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # BaseSettings would take these for its own options.
+        if reserved := [name for name in table if name.startswith("_")]:
+            raise ConfigurationError(f"{path}: {reserved[0]}: unknown setting")
         reference = table.get("reference")
         if isinstance(reference, dict) and isinstance(reference.get("sites"), str):
             reference["sites"] = str(path.parent / reference["sites"])

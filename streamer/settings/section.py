@@ -1,9 +1,11 @@
 """What the sections of a configuration share."""
 
+import json
 import re
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_settings import NoDecode
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d|w)\s*"
@@ -17,11 +19,14 @@ def parse_duration(text: object) -> float:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    """One name stands for a list of one. In the environment a list is written as JSON."""
+    if isinstance(value, str):
+        return json.loads(value) if re.match(r'\[\s*"', value) else [value]
+    return value
 
 
 Seconds = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed), Field(min_length=1)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=200)]
 
 

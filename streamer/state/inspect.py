@@ -38,7 +38,7 @@ def show(settings: Settings, store: Store, key: str) -> dict[str, Any]:
         raise unknown_key(key)
     if len(holders) > 1:
         raise StateError(
-            f'the key {key!r} has a posterior in each of partitions {holders}; "streamer check" gives the cure'
+            f'the key {key!r} is in each of partitions {holders}; "streamer check" gives the cure'
         )
     return _described(pipelines[holders[0]], key)
 

@@ -36,7 +36,7 @@ def open_store(
         return SqliteStore(database, writes=writes, creates=creates)
     from streamer.kafka.store import KafkaStore
 
-    return KafkaStore(settings)
+    return KafkaStore(settings, creates=creates)
 
 
 def load(settings: Settings, store: Store, partition: int, only: str | None = None) -> Pipeline:

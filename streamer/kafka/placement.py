@@ -1,0 +1,45 @@
+"""Which partition of the input holds a key, for the tools that must put its state there."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import confluent_kafka
+
+from streamer.errors import ConfigurationError
+from streamer.kafka.client import Client, Place
+from streamer.kafka.log import read_range
+
+PARTITIONERS: dict[str, Callable[[bytes, int], int]] = {
+    "crc32": confluent_kafka.consistent,
+    "murmur2": confluent_kafka.murmur2,
+}
+_FIRST_WINDOW = 100_000
+
+
+def find_in_input(client: Client, places: list[Place], keys: Iterable[str]) -> dict[str, set[int]]:
+    """The partitions in which these keys were last seen. Reads backwards, only as far as it must."""
+    wanted = {key.encode(): key for key in keys}
+    found: dict[str, set[int]] = {}
+    starts, ends, window = client.starts(places), client.ends(places), _FIRST_WINDOW
+    while wanted and ends != starts:
+        firsts = {place: max(starts[place], ends[place] - window) for place in places}
+        for partition, seen in keys_between(client, firsts, ends):
+            for key in seen & wanted.keys():
+                found.setdefault(wanted[key], set()).add(partition)
+        wanted = {name: key for name, key in wanted.items() if key not in found}
+        ends, window = firsts, window * 4
+    return found
+
+
+def keys_between(
+    client: Client, starts: dict[Place, int], ends: dict[Place, int]
+) -> Iterator[tuple[int, set[bytes]]]:
+    for batches in read_range(client, starts, ends):
+        for batch in batches:
+            yield batch.place.partition, set(filter(None, batch.keys()))
+
+
+def name_the_partitioner(cause: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{cause}: say how your producers choose partitions, with --partitioner crc32 (librdkafka, "
+        'confluent-kafka, "streamer send") or --partitioner murmur2 (Java, kafka-python)'
+    )

@@ -1,0 +1,131 @@
+"""The state topic, as the state tools see it."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from streamer.checkpoint import PROGRESS, REPLAYED, Record, key_of
+from streamer.errors import StateError, StreamerError
+from streamer.kafka import log
+from streamer.kafka.client import Place, Writer, connect
+from streamer.kafka.placement import PARTITIONERS, find_in_input, name_the_partitioner
+from streamer.kafka.progress import Origin, Progress
+from streamer.kafka.topics import NoInput, Topics, create_missing, verify
+from streamer.routing import partition_of
+from streamer.settings import Settings
+
+TOOL_TRANSACTION_SECONDS = 600
+_OBEY_SECONDS = 60
+
+
+class KafkaStore:
+    def __init__(self, settings: Settings, *, creates: bool = False) -> None:
+        self._settings, self._creates = settings, creates
+        self._progress: dict[int, bytes | None] = {}
+
+    def __enter__(self) -> Self:
+        self.client = connect(self._settings)
+        self.topics = topics = Topics.find(self.client, self._settings)
+        if topics.state not in topics.found and not (self._creates and topics.input in topics.found):
+            self.client.close()
+            if self._creates:
+                raise NoInput(f"create the input topic {topics.input} first: state follows its partitions")
+            raise StreamerError(f"{topics.state} does not exist: no worker has run under this name")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    def partitions(self) -> list[int]:
+        return list(range(self.topics.count(self.topics.state) or self.topics.count(self.topics.input)))
+
+    def read(self, partition: int) -> Iterator[list[Record]]:
+        progress = None
+        if self.topics.state in self.topics.found:
+            for batches in log.read_to_end(self.client, [Place(self.topics.state, partition)]):
+                for records in map(log.records, batches):
+                    progress = dict(records).get(PROGRESS, progress)
+                    yield records
+        self._progress[partition] = progress
+
+    def place(self, keys: list[str], partitioner: str | None) -> dict[str, int]:
+        count = len(self.partitions())
+        if self._settings.routed or count == 1:
+            return {key: partition_of(key, count) for key in keys}
+        seen = find_in_input(self.client, self.topics.places(self.topics.input), keys)
+        homes = {key: min(partitions) for key, partitions in seen.items() if len(partitions) == 1}
+        # Retention may have emptied the input of a key whose old state still shows where it was.
+        if unseen := set(keys) - seen.keys():
+            for partition in self.partitions():
+                for records in self.read(partition):
+                    homes |= {
+                        key: partition for name, _ in records if (key := key_of(name)) and key in unseen
+                    }
+        if rest := [key for key in keys if key not in homes]:
+            if partitioner is None:
+                where = "several partitions" if rest[0] in seen else "no partition"
+                raise name_the_partitioner(f"the key {rest[0]!r} is in {where} of {self.topics.input}")
+            homes |= {key: PARTITIONERS[partitioner](key.encode(), count) for key in rest}
+        return homes
+
+    def write(self, records_by_partition: Iterable[tuple[int, list[Record]]]) -> None:
+        self.require_stopped()
+        if self.topics.state in self.topics.found:
+            verify(self.client, self.topics)
+        changes = [
+            (partition, records, self.progress(partition)) for partition, records in records_by_partition
+        ]
+        self.topics = create_missing(self.client, self._settings, self.topics)
+        with self.writer() as writer, writer.transaction():
+            for partition, records, progress in changes:
+                kept = [record for record in records if not record[0].startswith(REPLAYED)]
+                self.put(writer, partition, [*kept, progress.record()])
+            # A worker that starts from here on waits for this transaction before it restores.
+            writer.flush()
+            self.require_stopped()
+
+    def tell_workers(self, partitions: list[int], command: bytes) -> bool:
+        if not self.client.members():
+            return False
+        places = [Place(self.topics.commands, partition) for partition in partitions]
+        with self.client.writer() as writer:
+            for place in places:
+                writer.write(place, [None], [command])
+            writer.flush()
+        ends, deadline = self.client.ends(places), time.monotonic() + _OBEY_SECONDS
+        while any(self.client.committed([place]).get(place, 0) < ends[place] for place in places):
+            if time.monotonic() > deadline:
+                raise StreamerError(
+                    f"no worker has obeyed in {_OBEY_SECONDS} s. The command stays in {self.topics.commands}, "
+                    "and the next worker to run will obey it"
+                )
+            time.sleep(0.1)
+        return True
+
+    def progress(self, partition: int) -> Progress:
+        """A partition's progress record, fit to be written back once its keys have changed."""
+        if partition not in self._progress:
+            for _ in self.read(partition):
+                pass
+        origin, value = Origin.of(self._settings), self._progress[partition]
+        try:
+            progress = Progress(origin) if value is None else Progress.parse(value)
+        except StateError:
+            # The group's offsets were committed with it, and a worker falls back on them.
+            return Progress(origin)
+        progress.origin.require(origin)
+        progress.keys = 0
+        return progress
+
+    def require_stopped(self) -> None:
+        if members := self.client.members():
+            raise StreamerError(
+                f"the group {self.topics.name} has {len(members)} running workers: stop them first (one that "
+                "was killed counts until kafka.session_timeout has passed)"
+            )
+
+    def writer(self) -> Writer:
+        return self.client.writer(f"{self.topics.name}.tools", timeout=TOOL_TRANSACTION_SECONDS)
+
+    def put(self, writer: Writer, partition: int, records: list[Record]) -> None:
+        writer.write(Place(self.topics.state, partition), [r[0] for r in records], [r[1] for r in records])

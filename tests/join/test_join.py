@@ -1,0 +1,211 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamer.pipeline import Pipeline
+from tests.pipelines import HOUR, MINUTE, START, compacted, make_settings, readings, references, restored
+
+
+def joined(model=None, **reference):
+    return make_settings(model={"adaptive": False} | (model or {}), reference=reference)
+
+
+def minutes(hours, seed=0):
+    """Readings each minute, and the hourly means of a quadratic in them."""
+    random = np.random.default_rng(seed)
+    x = (10 * random.random((hours, 1)) + random.normal(size=(hours, 60))).ravel()
+    y = (2 + 3 * x + 0.5 * x**2).reshape(hours, 60).mean(axis=1) + random.normal(0, 0.1, hours)
+    return START + MINUTE * np.arange(len(x)), x, START + HOUR * np.arange(hours), y
+
+
+def learned(pipeline, key="s"):
+    return pipeline.posterior(key).n
+
+
+@pytest.mark.parametrize("references_first", [True, False])
+def test_each_period_is_one_observation_at_the_mean_of_its_basis_vectors(references_first):
+    time, x, starts, y = minutes(30)
+    pipeline = Pipeline(joined({"degree": 2}))
+    steps = [
+        lambda: pipeline.accept_references(references("s", starts, y), 0),
+        lambda: pipeline.process(readings("s", time, x)),
+    ]
+    for step in steps if references_first else steps[::-1]:
+        step()
+    design = np.vander(x, 3, increasing=True).reshape(30, 60, 3).mean(axis=1)
+    assert learned(pipeline) == 30
+    np.testing.assert_allclose(pipeline.posterior("s").mean, np.linalg.lstsq(design, y)[0], rtol=1e-9)
+
+
+def test_no_prediction_on_a_backlog_uses_a_period_that_has_not_ended():
+    time, x, starts, y = minutes(200)
+    pipeline = Pipeline(joined())
+    pipeline.accept_references(references("s", starts, y), 0)
+    assert pipeline.process(readings("s", time, x)).n.tolist() == (np.arange(len(x)) // 60).tolist()
+
+
+def test_a_backlog_read_one_sensor_after_another_loses_nothing():
+    time, x, starts, y = minutes(200)
+    pipeline = Pipeline(joined(site_name="roof"))
+    pipeline.accept_references(references("roof", starts[:-1], y[:-1]), 0)
+    pipeline.process(readings("a", time, x))
+    pipeline.accept_references(references("roof", starts[-1:], y[-1:]), MINUTE)
+    pipeline.process(readings("b", time, x))
+    assert learned(pipeline, "a") == learned(pipeline, "b") == 200
+
+
+def test_looking_at_a_posterior_changes_nothing():
+    time, x, starts, y = minutes(5)
+    pipeline = Pipeline(joined())
+    pipeline.accept_references(references("s", starts, y), 0)
+    pipeline.process(readings("s", time[:-10], x[:-10]))
+    assert learned(pipeline) == 5
+    assert set(pipeline.process(readings("s", time[-10:], x[-10:])).n) == {4}
+
+
+@pytest.mark.parametrize(
+    ("kept", "counts"),
+    [
+        (range(45), True),
+        (range(44), False),
+        ([*range(15), *range(45, 60)], False),
+        (range(0, 60, 2), False),
+        ([30], False),
+    ],
+)
+def test_a_period_counts_only_with_three_quarters_of_the_usual_readings(kept, counts):
+    time, x, starts, y = minutes(4)
+    rows = [*range(120), *(120 + minute for minute in kept), *range(180, 240)]
+    pipeline = Pipeline(joined())
+    pipeline.accept_references(references("s", starts, y), 0)
+    pipeline.process(readings("s", time[rows], x[rows]))
+    assert learned(pipeline) == 3 + counts
+    assert pipeline.tally.references["sparse"] == (not counts)
+
+
+@pytest.mark.parametrize(
+    ("offsets", "at_least"),
+    [
+        (HOUR * np.arange(48), 48),
+        (2 * HOUR * np.arange(24), 24),
+        ((10 * MINUTE * np.arange(48 * 6)[:, None] + 1000 * np.arange(10)).ravel(), 47),
+    ],
+    ids=["hourly", "two-hourly", "bursts"],
+)
+def test_coverage_is_judged_by_the_sensors_own_cadence(offsets, at_least):
+    pipeline = Pipeline(joined())
+    pipeline.accept_references(references("s", START + HOUR * np.arange(48), np.arange(48)), 0)
+    pipeline.process(readings("s", START + offsets, np.sin(offsets)))
+    assert at_least <= learned(pipeline) <= 48
+
+
+def test_a_value_with_its_own_end_is_one_observation():
+    weights = np.array([0.0, 5, 10, 20])
+    time = START + 600 * np.arange(800)
+    counts = 1000 + 40 * np.repeat(np.column_stack([weights, 99 + weights]).ravel(), 100)
+    starts = START + 2 * MINUTE * np.arange(4)
+    pipeline = Pipeline(joined())
+    pipeline.process(readings("s", time, counts))
+    pipeline.accept_references(references("s", starts, weights, end=starts + MINUTE), 0)
+    assert learned(pipeline) == 4
+    np.testing.assert_allclose(pipeline.posterior("s").mean, [-25, 1 / 40])
+
+
+@pytest.mark.parametrize("source", ["field", "table"])
+def test_a_sensor_that_moves_keeps_its_calibration_and_learns_from_its_new_site(source):
+    time, x, starts, y = minutes(20)
+    move = "2023-11-06T02:00:00"
+    assert np.datetime64(move, "ms").astype(float) == starts[10]
+    table = [{"key": "s", "site": "a", "until": move}, {"key": "s", "site": "b", "from": move}]
+    pipeline = Pipeline(joined(**({"site": "where"} if source == "field" else {"sites": table})))
+    pipeline.process(readings("s", time, x, sites=["a"] * 600 + ["b"] * 600))
+    pipeline.accept_references(references("a", starts, np.where(starts < starts[10], y, 1e6)), 0)
+    pipeline.accept_references(references("b", starts, np.where(starts < starts[10], 1e6, y)), 0)
+    expected = np.polyfit(x.reshape(20, 60).mean(axis=1), y, 1)[::-1]
+    np.testing.assert_allclose(pipeline.posterior("s").mean, expected, rtol=1e-9)
+
+
+def test_repeated_late_and_unmatched_values_are_counted_and_not_learned():
+    time, x, starts, y = minutes(10)
+    pipeline = Pipeline(joined(max_delay="3h"))
+    pipeline.process(readings("s", time, x))
+    for _ in range(2):
+        pipeline.accept_references(references("s", starts[:9], y[:9]), 0)
+    pipeline.accept_references(references("nobody", starts[:1], y[:1]), 0)
+    pipeline.accept_references(references("nobody", starts[9:], y[9:]), 9 * HOUR)
+    assert pipeline.tally.references == {"late": 6, "learned": 3, "repeated": 9, "unmatched": 1}
+    assert learned(pipeline) == 3
+
+
+@pytest.mark.parametrize("wild", [0.0, 4.1e12], ids=["1970", "2099"])
+@pytest.mark.parametrize("references_first", [True, False])
+@pytest.mark.parametrize("position", [0, 350])
+def test_one_wild_timestamp_loses_no_period(wild, references_first, position):
+    time, x, starts, y = minutes(10)
+    time[position] = wild
+    pipeline = Pipeline(joined())
+    if references_first:
+        pipeline.accept_references(references("s", starts, y), 0)
+    counts = pipeline.process(readings("s", time, x)).n
+    pipeline.accept_references(references("s", starts, y), 0)
+    assert learned(pipeline) == 10
+    assert (counts <= np.arange(600) // 60).all()
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_what_waits_is_bounded_and_a_reading_rewrites_little_of_it(with_reference):
+    time, x, starts, y = minutes(24 * 20)
+    pipeline, log, sizes = Pipeline(joined()), [], []
+    for day in range(20):
+        rows, hours = slice(1440 * day, 1440 * (day + 1)), slice(24 * max(day - 1, 0), 24 * day)
+        pipeline.process(readings("s", time[rows], x[rows]))
+        if with_reference and day:
+            pipeline.accept_references(references("s", starts[hours], y[hours]), time[rows][-1])
+        log += pipeline.checkpoint()
+        sizes.append(sum(map(len, compacted(log).values())))
+    assert max(sizes[10:]) < 1.1 * max(sizes[:5])
+    pipeline.process(readings("s", time[-1:] + MINUTE, x[-1:]))
+    assert sum(len(value or b"") for _, value in pipeline.checkpoint()) < sizes[-1] / 10
+
+
+_STEP = st.tuples(
+    st.sampled_from(["a", "a", "a", "b", "roof", "yard"]),
+    st.sampled_from([1] * 12 + [0, -3, 7, 40, -500, 500]),
+    st.sampled_from(["roof"] * 6 + ["yard", ""]),
+    st.booleans(),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(_STEP, min_size=40, max_size=250), st.booleans())
+def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
+    configuration = joined(
+        {"adaptive": adaptive}, site="site", period="5m", max_delay="30m", min_coverage=0.4
+    )
+    steady, restarted, log = Pipeline(configuration), Pipeline(configuration), []
+    random, now, batch, expected, got = np.random.default_rng(0), START, [], [], []
+
+    def flush():
+        if batch:
+            keys, time, x, sites = zip(*batch, strict=True)
+            expected.extend(steady.process(readings(keys, time, x, sites=list(sites))).mean)
+            batch.clear()
+
+    for name, jump, site, restart in steps:
+        time = now + jump * MINUTE
+        now = time if abs(jump) < 100 else now
+        if name in ("roof", "yard"):
+            flush()
+            value = references(name, [time // (5 * MINUTE) * 5 * MINUTE], [random.normal()])
+            steady.accept_references(value, now)
+            restarted.accept_references(value, now)
+        else:
+            batch.append((name, time, x := random.normal(), site))
+            got.extend(restarted.process(readings(name, [time], [x], sites=[site])).mean)
+        log += restarted.checkpoint()
+        if restart:
+            restarted = restored(configuration, log)
+    flush()
+    np.testing.assert_array_equal(got, expected)
+    assert compacted(log) == compacted(steady.checkpoint())

@@ -1,0 +1,142 @@
+import json
+import resource
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from tests.files import HEADER, command, csv_rows, write
+from tests.support import STREAMER, streamer
+
+
+@pytest.fixture
+def config(tmp_path):
+    return write(tmp_path / "config.toml", 'name = "test"')
+
+
+@pytest.fixture
+def replay(tmp_path, config):
+    def replay(*parts, state="state.db", status=0):
+        options = ["--state", tmp_path / state] if state else []
+        return command(
+            "replay", config, write(tmp_path / "data.csv", HEADER, *parts), *options, status=status
+        )
+
+    return replay
+
+
+def posteriors(config, database):
+    return command("state", "export", config, "--state", database, "--format", "csv").stdout
+
+
+def test_predictions_come_in_input_order_each_made_before_its_reading_is_learned(replay):
+    lines = replay(*csv_rows(90), state=None).lines
+    assert [(line["key"], line["n"]) for line in lines] == [("abc"[row % 3], row // 3) for row in range(90)]
+    assert (lines[0]["status"], lines[0]["variance"]) == ("warming_up", None)
+    assert lines[-1]["mean"] == pytest.approx(lines[-1]["y"], abs=0.5)
+
+
+def test_a_reject_is_reported_with_its_line_and_leaves_its_neighbours_alone(replay):
+    rows = csv_rows(30)
+    done = replay(*rows[:10], "a,1700000000,oops,1\n", *rows[10:], state=None)
+    assert "line 12: rejected" in done.stderr
+    assert done.stdout == replay(*rows, state=None).stdout
+
+
+def test_a_rerun_learns_nothing_and_a_grown_file_only_its_new_rows(replay):
+    rows = csv_rows(200)
+    outputs = [replay(*rows[:count]).stdout for count in (70, 70, 200, 70, 200)]
+    assert [output.count("\n") for output in outputs] == [70, 0, 130, 0, 0]
+    assert "".join(outputs) == replay(*rows, state=None).stdout
+
+
+def test_a_file_caught_in_the_middle_of_a_line_is_not_learned_again_once_it_has_grown(replay):
+    rows = csv_rows(40)
+    replay(*rows[:19], rows[19][:-3])
+    assert len(replay(*rows).lines) == 20
+
+
+@pytest.mark.parametrize("shared_rows", [0, 1, 25, 49])
+def test_a_different_file_is_learned_whole_however_it_begins(replay, shared_rows):
+    replay(*csv_rows(50))
+    assert len(replay(*csv_rows(50)[:shared_rows], *csv_rows(60, seed=1)[shared_rows:]).lines) == 60
+
+
+def test_a_replay_killed_again_and_again_ends_with_the_undisturbed_state(replay, config, tmp_path):
+    whole = replay(*csv_rows(300_000), state="whole.db").stdout.splitlines()
+    arguments = ["replay", config, tmp_path / "data.csv", "--state", tmp_path / "killed.db"]
+    printed = set()
+    for _ in range(2):
+        with subprocess.Popen([*STREAMER, *arguments], stdout=subprocess.PIPE, text=True) as process:
+            printed.update(process.stdout.readline().strip() for _ in range(110_000))
+            process.kill()
+            printed.update(line.strip() for line in process.stdout if line.endswith("\n"))
+    rest = command(*arguments).stdout.splitlines()
+    assert 0 < len(rest) < len(whole)
+    assert printed.union(rest) == set(whole)
+    assert posteriors(config, tmp_path / "killed.db") == posteriors(config, tmp_path / "whole.db")
+
+
+def test_a_pipe_is_answered_and_saved_line_by_line_and_holds_its_database(config, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamer.local.store._LOCK_WAIT_SECONDS", 0.1)
+    state = ["--state", tmp_path / "state.db"]
+    arguments = [*STREAMER, "replay", config, "-", *state]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        for n in range(3):
+            print(json.dumps({"key": "a", "x": n, "y": n}), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["n"] == n
+        assert "in use" in command("state", "reset", config, "a", *state, status=1).stderr
+        process.kill()
+    assert command("state", "show", config, "a", *state).lines[0]["n"] >= 2
+
+
+def test_a_full_disk_stops_the_replay_and_a_rerun_completes_it(replay, config, tmp_path):
+    rows = csv_rows(3000, keys=[f"k{number}" for number in range(1000)])
+    replay(*rows[:10])
+    replay(*rows, state="whole.db")
+    arguments = ["replay", config, tmp_path / "data.csv", "--state", tmp_path / "state.db"]
+    limit = 200_000
+    done = streamer(
+        *arguments, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    )
+    assert "state.db" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert 0 < len(command(*arguments).lines) <= 2990
+    assert posteriors(config, tmp_path / "state.db") == posteriors(config, tmp_path / "whole.db")
+
+
+def test_state_from_another_model_is_refused_and_kept(replay, config, tmp_path):
+    replay(*csv_rows(30))
+    before = (tmp_path / "state.db").read_bytes()
+    write(config, 'name = "test"\n[model]\ndegree = 2')
+    assert "degree was 1 and is now 2" in replay(*csv_rows(40), status=1).stderr
+    assert (tmp_path / "state.db").read_bytes() == before
+
+
+def test_somebody_elses_file_is_not_taken_for_state(replay, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "other.db")) as database:
+        database.execute("CREATE TABLE orders (id)")
+    assert "holds no Streamer state" in replay(*csv_rows(3), state="other.db", status=1).stderr
+    assert "not a database" in replay(*csv_rows(30), state="data.csv", status=1).stderr
+
+
+def test_a_reference_file_may_come_before_after_or_again(config, tmp_path):
+    write(
+        config, 'name = "test"\n[model]\nadaptive = false\n[reference]\nsite_name = "default"\nperiod = "30m"'
+    )
+    rows = [row.rsplit(",", 1)[0] + ",\n" for row in csv_rows(600)]
+    data, empty = write(tmp_path / "data.csv", HEADER, *rows), write(tmp_path / "empty.csv", HEADER)
+    values = (f"{1_700_000_000 + 1800 * period},{period % 7}\n" for period in range(20))
+    reference = ["--reference", write(tmp_path / "reference.csv", "time,y\n", *values)]
+    orders = {
+        "together": [[data, *reference]],
+        "before": [[empty, *reference], [data]],
+        "after": [[data], [empty, *reference]],
+        "again": [[data, *reference], [data, *reference]],
+    }
+    for order, runs in orders.items():
+        for run in runs:
+            command("replay", config, *run, "--state", tmp_path / order)
+    assert len({posteriors(config, tmp_path / order) for order in orders}) == 1
+    assert command("state", "show", config, "a", "--state", tmp_path / "again").lines[0]["n"] == 20
