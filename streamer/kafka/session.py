@@ -1,0 +1,241 @@
+"""The transaction loop, from one connection to the first fault."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from streamer.kafka.client import Assignment, Client, Closing, Fault, Offsets, Writer
+from streamer.kafka.intake import Intake
+from streamer.kafka.membership import Membership
+from streamer.kafka.restore import Pulse, await_earlier_owners, restore
+from streamer.kafka.task import Result, Task
+from streamer.kafka.topics import Topics
+from streamer.monitor.board import Board
+from streamer.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.15
+_BACKLOG_MESSAGES = 500
+"""Fewer than this in hand means that the worker has caught up, and should commit."""
+_GATHER_SECONDS = 0.5
+_SURVEY_INTERVAL = 2.0
+_RENEWAL_INTERVAL = 600.0
+
+
+class _Reassigned(Exception):
+    """The partitions that were being restored are not all ours any more."""
+
+
+class Session(Closing):
+    """All the memory that a transaction can touch. After a fault it is dropped whole."""
+
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        topics: Topics,
+        membership: Membership,
+        board: Board,
+        transactional_id: str,
+        pulse: Pulse,
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._topics = topics
+        self._membership = membership
+        self._board = board
+        self._transactional_id = transactional_id
+        self._pulse = pulse
+        self._assignment: Assignment | None = None
+        self._tasks: dict[int, Task] = {}
+        self._intake: Intake | None = None
+        self._next_survey = self._next_renewal = 0.0
+        self._split_reported = False
+        # Opening the writer settles any transaction that this worker left open, so it precedes a restore.
+        self._timeout = settings.kafka.transaction_timeout
+        self._writer = client.writer(transactional_id, self._timeout)
+
+    @property
+    def positions(self) -> Offsets | None:
+        """Between steps, how far our partitions are committed; None without an assignment."""
+        if self._assignment is None:
+            return None
+        return {place: at for task in self._tasks.values() for place, at in task.positions.items()}
+
+    def step(self) -> None:
+        """Follow the group, or make one transaction, or wait a moment for input."""
+        if self._membership.assignment is not self._assignment:
+            with suppress(_Reassigned):
+                self._follow(self._membership.assignment)
+            return
+        with self._membership.working():
+            if working := self._intake is not None and not self._membership.paused:
+                self._work(self._intake)
+        if not working:
+            time.sleep(0.05)
+        self._board.settle()
+        if time.monotonic() > self._next_survey:
+            self._survey()
+
+    def _commit(self, results: list[Result], assignment: Assignment) -> None:
+        """Make predictions, rejects, state and offsets visible together, or not at all."""
+        outputs = [output for result in results for output in result.outputs]
+        offsets = {place: at for result in results for place, at in result.offsets.items()}
+        with self._writer_for(sum(len(output.values) for output in outputs)).transaction() as transaction:
+            for output in outputs:
+                transaction.write(*output)
+            # The broker fences a stalled worker only through its offsets, so they always go in.
+            transaction.advance(offsets, assignment.generation)
+
+    def _work(self, intake: Intake) -> None:
+        touched, oldest_ms = self._gather(intake)
+        if time.monotonic() > self._next_renewal:
+            # The group's offsets expire unless they are committed now and then.
+            touched, self._next_renewal = set(self._tasks.values()), time.monotonic() + _RENEWAL_INTERVAL
+        if touched:
+            self._conclude(touched, oldest_ms)
+        intake.release(self.positions or {})
+
+    def _gather(self, intake: Intake) -> tuple[set[Task], float]:
+        """Work on what has come: little when caught up, a full transaction's worth on a backlog."""
+        touched: set[Task] = set()
+        oldest_ms, deadline = math.inf, math.inf
+        wait, records, in_hand = _IDLE_SECONDS, 0, 0
+        while portion := intake.take(wait):
+            batch, values = portion
+            task = self._tasks[batch.place.partition % self._topics.count(self._topics.state)]
+            touched.add(task)
+            deadline = min(deadline, time.monotonic() + _GATHER_SECONDS)
+            if values and (timestamp := batch.get.timestamp(batch.messages[0])) > 0:
+                oldest_ms = min(oldest_ms, timestamp)
+            made = task.consume(batch, values)
+            records, in_hand = records + made, in_hand + max(made, len(values))
+            if records >= self._client.records_per_second / 2 or time.monotonic() > deadline:
+                break
+            if not intake.has_pending:
+                if in_hand < _BACKLOG_MESSAGES:
+                    break
+                wait, in_hand = 0.02, 0
+        return touched, oldest_ms
+
+    def _conclude(self, tasks: Iterable[Task], oldest_ms: float = math.inf) -> None:
+        assert self._assignment
+        results = [task.result() for task in tasks]
+        if not self._topics.routed and any(result.new_keys for result in results):
+            # A key that looks new may have moved here. The topics are looked up after its message was
+            # fetched, so if partitions were added before it was sent, that shows.
+            self._require_same_topics()
+            self._report_split_keys({key for result in results for key in result.new_keys})
+        started = time.monotonic()
+        try:
+            self._commit(results, self._assignment)
+        except Fault:
+            self._board.aborted()
+            raise
+        latency = max(0.0, time.time() - oldest_ms / 1000) if oldest_ms < math.inf else None
+        self._board.committed([result.tally for result in results], time.monotonic() - started, latency)
+
+    def _writer_for(self, records: int) -> Writer:
+        """One command can make any number of records, too many for the usual timeout."""
+        usual = self._settings.kafka.transaction_timeout
+        timeout = max(usual, 2 * records // self._client.records_per_second)
+        if timeout != self._timeout:
+            self._writer.close()
+            self._writer, self._timeout = self._client.writer(self._transactional_id, timeout), timeout
+        return self._writer
+
+    def _follow(self, assignment: Assignment | None) -> None:
+        """Take up a new assignment, keeping the tasks that nobody else can have advanced."""
+
+        def pulse() -> None:
+            self._pulse()
+            newest = self._membership.assignment
+            if newest is None or not partitions <= newest.partitions:
+                raise _Reassigned
+
+        unbroken = assignment and self._assignment and assignment.member_id == self._assignment.member_id
+        granted = assignment.partitions if assignment else frozenset()
+        partitions = granted.intersection(range(self._topics.count(self._topics.state)))
+        self._suspend(keep=partitions if unbroken else ())
+        if assignment is None:
+            return
+        started = time.monotonic()
+        self._require_same_topics()
+        sources = [place for partition in partitions for place in self._topics.sources(partition)]
+        group = await_earlier_owners(self._client, sources, pulse)
+        self._suspend(
+            keep=[at for at, task in self._tasks.items() if task.positions.items() <= group.items()]
+        )
+        missing = sorted(partitions - self._tasks.keys())
+        restored = restore(self._client, self._settings, self._topics, missing, group, pulse)
+        if any(task.unclaimed for task in restored):
+            self._membership.require_one_configuration(self._client)
+        for task in restored:
+            self._tasks[task.partition] = task
+            self._board.own(task.partition, task.pipeline, time.monotonic() - started)
+        self._assignment = assignment
+        self._begin(len(restored), time.monotonic() - started)
+
+    def _begin(self, restored: int, seconds: float) -> None:
+        # The first commit marks each partition with this model and input, and puts the group's offsets
+        # right. If the group has moved on meanwhile, the next assignment makes it instead.
+        if self._tasks and self._membership.assignment is self._assignment:
+            with self._membership.working():
+                self._conclude(self._tasks.values())
+            self._next_renewal = time.monotonic() + _RENEWAL_INTERVAL
+            self._intake = Intake(self._client, self._topics, self.positions or {})
+        keys = sum(len(task.pipeline.slots) for task in self._tasks.values())
+        owned = sorted(self._tasks)
+        log.info("own partitions %s with %d keys (%d restored in %.2f s)", owned, keys, restored, seconds)
+        self._next_survey = 0.0
+        self._board.set_ready(True)
+
+    def _suspend(self, keep: Iterable[int]) -> None:
+        self._board.set_ready(False)
+        self._board.set_lag({})
+        self._assignment = None
+        if self._intake:
+            self._intake.close()
+            self._intake = None
+        for partition in self._tasks.keys() - keep:
+            del self._tasks[partition]
+            self._board.disown(partition)
+
+    def _survey(self) -> None:
+        self._require_same_topics()
+        positions = self.positions or {}
+        positions = {place: at for place, at in positions.items() if place.topic != self._topics.commands}
+        ends = self._client.ends(list(positions))
+        self._board.set_lag({place: max(0, ends[place] - at) for place, at in positions.items()})
+        self._next_survey = time.monotonic() + _SURVEY_INTERVAL
+
+    def _require_same_topics(self) -> None:
+        """The next session will find out whether the change does harm."""
+        before, now = self._topics.found, Topics.find(self._client, self._settings).found
+        if changed := sorted(name for name in {*before, *now} if before.get(name) != now.get(name)):
+            raise Fault(f"{', '.join(changed)} was created, deleted or given more partitions")
+
+    def _report_split_keys(self, new_keys: set[str]) -> None:
+        """A worker sees only its own partitions; `streamer check` sees them all."""
+        if self._split_reported:
+            return
+        seen: set[str] = set()
+        for task in self._tasks.values():
+            held = task.pipeline.slots.keys() & new_keys
+            if split := held & seen:
+                log.error(
+                    "the key %r is in two partitions of %s, so its posterior is split: give all producers "
+                    'one partitioner, or set input.key; "streamer check" lists such keys',
+                    min(split),
+                    self._topics.input,
+                )
+                self._split_reported = True
+                return
+            seen |= held
+
+    def close(self) -> None:
+        self._suspend(keep=())
+        self._writer.close()

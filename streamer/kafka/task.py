@@ -1,0 +1,142 @@
+"""The owner of one state partition: messages in, the records of a transaction out. No I/O."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from streamer.events.columns import Readings
+from streamer.events.encode import prediction_values, reject_value
+from streamer.events.layout import Layout
+from streamer.events.messages import MessageDecoder
+from streamer.kafka.client import Batch, Offsets, Place
+from streamer.kafka.progress import Origin, Progress
+from streamer.kafka.topics import Topics
+from streamer.pipeline import Pipeline
+from streamer.routing import route_readings, route_references, unpack
+from streamer.settings import Settings
+from streamer.tally import Tally
+
+_REJECT_KEY_BYTES = 1024
+
+
+class Output(NamedTuple):
+    place: Place
+    keys: Sequence[bytes | str | None]
+    values: Sequence[bytes | None]
+
+
+@dataclass(slots=True)
+class Result:
+    """All that a task did since its last result, to be committed together."""
+
+    outputs: list[Output]
+    """Predictions, rejects, routed events, checkpoints and the progress record."""
+    offsets: Offsets
+    tally: Tally
+    new_keys: list[str]
+
+
+class Task:
+    """It lives while its partition is ours and every one of its results commits."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        topics: Topics,
+        partition: int,
+        pipeline: Pipeline,
+        positions: Offsets,
+        unclaimed: bool,
+    ) -> None:
+        self.partition = partition
+        self.pipeline = pipeline
+        self.positions = positions
+        """The next offset in each partition that it reads."""
+        self.unclaimed = unclaimed
+        """Whether its partition held no record at all, and so no sign of a model."""
+        self._settings = settings
+        self._topics = topics
+        self._decoders = {topics.input: MessageDecoder(Layout.of_readings(settings))}
+        if topics.reference:
+            self._decoders[topics.reference] = MessageDecoder(Layout.of_references(settings))
+        self._outputs: list[Output] = []
+        self._new_keys: list[str] = []
+
+    def consume(self, batch: Batch, values: list[bytes | None]) -> int:
+        """Work on a batch with these values, and return how many records that added to the next result."""
+        earlier = len(self._outputs)
+        if batch.place.topic == self._topics.commands:
+            for command in filter(None, values):
+                self.pipeline.obey(command)
+        elif batch.place.topic == self._topics.events:
+            self._take_routed(values)
+        elif values:
+            self._take_input(batch, values)
+        self.positions[batch.place] = batch.next_offset
+        return sum(len(output.values) for output in self._outputs[earlier:])
+
+    def result(self) -> Result:
+        names, values = zip(*self.pipeline.checkpoint(), self._progress().record(), strict=True)
+        state = Output(Place(self._topics.state, self.partition), names, values)
+        result = Result(
+            [state, *self._outputs], dict(self.positions), self.pipeline.take_tally(), self._new_keys
+        )
+        self._outputs, self._new_keys = [], []
+        return result
+
+    def _take_input(self, batch: Batch, values: list[bytes | None]) -> None:
+        keys, (topic, partition) = batch.keys(), batch.place
+        decoded = self._decoders[topic].decode(values, keys, batch.timestamps)
+        self.pipeline.tally.count_unused(decoded)
+        if decoded.rejects:
+            origins = [reject.origin for reject in decoded.rejects]
+            records = [
+                reject_value(reject, topic, partition, batch.offset(at), keys[at], values[at])
+                for reject, at in zip(decoded.rejects, origins, strict=True)
+            ]
+            self._emit(self._topics.rejected, [_shortened(keys[at]) for at in origins], records)
+        if not decoded.readings:
+            return
+        if self._topics.routed:
+            self._route(decoded.readings, topic)
+        else:
+            self._calibrate(decoded.readings)
+
+    def _route(self, readings: Readings, topic: str) -> None:
+        partitions, reference = self._topics.count(self._topics.events), self._settings.reference
+        if reference and topic == reference.topic:
+            routed = route_references(readings, partitions, time.time() * 1000, shared=reference.shared)
+        else:
+            routed = route_readings(readings, partitions)
+        self._outputs += (Output(Place(self._topics.events, to), [None], [value]) for to, value in routed)
+
+    def _take_routed(self, values: list[bytes | None]) -> None:
+        for readings, arrival_ms in unpack(list(filter(None, values))):
+            if arrival_ms is None:
+                self._calibrate(readings)
+            else:
+                self.pipeline.accept_references(readings, arrival_ms)
+
+    def _calibrate(self, readings: Readings) -> None:
+        slots = self.pipeline.slots
+        known = len(slots)
+        predictions = self.pipeline.process(readings)
+        self._new_keys += islice(reversed(slots), len(slots) - known)
+        self._emit(self._topics.predictions, readings.keys, prediction_values(readings, predictions))
+
+    def _emit(self, topic: str, keys: Sequence[bytes | str | None], values: Sequence[bytes]) -> None:
+        self._outputs.append(Output(self._topics.output(topic, self.partition), keys, values))
+
+    def _progress(self) -> Progress:
+        return Progress(
+            Origin.of(self._settings),
+            [(*place, offset) for place, offset in self.positions.items()],
+            {place.topic: self._topics.found[place.topic].id for place in self.positions},
+            len(self.pipeline.slots),
+        )
+
+
+def _shortened(key: bytes | None) -> bytes | None:
+    return key and key[:_REJECT_KEY_BYTES]
