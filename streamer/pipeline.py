@@ -129,17 +129,25 @@ class Pipeline:
             self._stored_model = records[0][1]
         records += [(POSTERIOR + key.encode(), None) for key in self._forgotten if key not in self.slots]
         self._forgotten.clear()
-        unsaved = _take_marked(self._unsaved)
-        for first in range(0, len(unsaved), _ROWS_AT_ONCE):
-            slots = unsaved[first : first + _ROWS_AT_ONCE]
-            rows = self.posteriors.read(slots).astype("<f8", copy=False)
+        records += self._seal(_take_marked(self._unsaved))
+        return records + self.join.checkpoint() if self.join else records
+
+    def records(self, keys: list[str]) -> list[Record]:
+        """These keys' posteriors as checkpoints, changed or not."""
+        return self._seal(np.array([self.slots[key] for key in keys], np.int64))
+
+    def _seal(self, slots: Slots) -> list[Record]:
+        records: list[Record] = []
+        for first in range(0, len(slots), _ROWS_AT_ONCE):
+            some = slots[first : first + _ROWS_AT_ONCE]
+            rows = self.posteriors.read(some).astype("<f8", copy=False)
             payloads = rows.view(f"V{rows.shape[1] * 8}").ravel().tolist()
             records += [
                 seal(POSTERIOR + key.encode(), payload)
-                for key, payload in zip(map(self.keys.__getitem__, slots.tolist()), payloads, strict=True)
+                for key, payload in zip(map(self.keys.__getitem__, some.tolist()), payloads, strict=True)
                 if key is not None
             ]
-        return records + self.join.checkpoint() if self.join else records
+        return records
 
     def restore(self, records: Iterable[Record]) -> None:
         """Take the next stretch of a state log. A damaged record matters only if none replaces it."""

@@ -77,9 +77,8 @@ def _state_commands(add: _Add) -> None:
     expire.add_argument(
         "--idle", required=True, metavar="DURATION", help="such as 90d, counted back from now"
     )
-    _partitioner(
-        _command(add, "repartition", "move posteriors after input partitions were added", prefix="state_")
-    )
+    move = _command(add, "repartition", "move posteriors after input partitions were added", prefix="state_")
+    _partitioner(move, "none")
 
 
 def _command(add: _Add, name: str, summary: str, *, config: bool = True, prefix: str = "") -> ArgumentParser:
@@ -96,10 +95,10 @@ def _input_file(parser: ArgumentParser) -> None:
     )
 
 
-def _partitioner(parser: ArgumentParser) -> None:
+def _partitioner(parser: ArgumentParser, *more: str) -> None:
     parser.add_argument(
         "--partitioner",
-        choices=["crc32", "murmur2"],
+        choices=["crc32", "murmur2", *more],
         help="your producers': crc32 (librdkafka) or murmur2 (Java, kafka-python)",
     )
 

@@ -197,9 +197,9 @@ class Join:
                 self._sensors[key] = Sensor(each)
                 self._visitors.setdefault(each.site, set()).add(key)
             elif isinstance(each, Block):
-                if not ((number := name.split(b"/")[1]).isdigit() and each.times):
+                if not ((digits := name.split(b"/")[1]).isdigit() and each.times):
                     raise corrupt(name, "it is not a numbered block of readings")
-                blocks.append((key, int(number), each))
+                blocks.append((key, int(digits), each))
         # Blocks are searched in the order in which they were opened, which fixes the order of each sum.
         for key, number, block in sorted(blocks, key=lambda entry: entry[1]):
             if key not in self._sensors:

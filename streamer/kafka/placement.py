@@ -1,6 +1,7 @@
 """Which partition of the input holds a key, for the tools that must put its state there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 import confluent_kafka
 
@@ -22,20 +23,12 @@ def find_in_input(client: Client, places: list[Place], keys: Iterable[str]) -> d
     starts, ends, window = client.starts(places), client.ends(places), _FIRST_WINDOW
     while wanted and ends != starts:
         firsts = {place: max(starts[place], ends[place] - window) for place in places}
-        for partition, seen in keys_between(client, firsts, ends):
-            for key in seen & wanted.keys():
-                found.setdefault(wanted[key], set()).add(partition)
+        for batch in chain.from_iterable(read_range(client, firsts, ends)):
+            for key in wanted.keys() & batch.keys():
+                found.setdefault(wanted[key], set()).add(batch.place.partition)
         wanted = {name: key for name, key in wanted.items() if key not in found}
         ends, window = firsts, window * 4
     return found
-
-
-def keys_between(
-    client: Client, starts: dict[Place, int], ends: dict[Place, int]
-) -> Iterator[tuple[int, set[bytes]]]:
-    for batches in read_range(client, starts, ends):
-        for batch in batches:
-            yield batch.place.partition, set(filter(None, batch.keys()))
 
 
 def name_the_partitioner(cause: str) -> ConfigurationError:

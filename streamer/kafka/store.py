@@ -96,8 +96,8 @@ class KafkaStore:
         while any(self.client.committed([place]).get(place, 0) < ends[place] for place in places):
             if time.monotonic() > deadline:
                 raise StreamerError(
-                    f"no worker has obeyed in {_OBEY_SECONDS} s. The command stays in {self.topics.commands}, "
-                    "and the next worker to run will obey it"
+                    f"no worker has obeyed in {_OBEY_SECONDS} s. The command stays in "
+                    f"{self.topics.commands}, and the next worker to run will obey it"
                 )
             time.sleep(0.1)
         return True
@@ -120,8 +120,8 @@ class KafkaStore:
     def require_stopped(self) -> None:
         if members := self.client.members():
             raise StreamerError(
-                f"the group {self.topics.name} has {len(members)} running workers: stop them first (one that "
-                "was killed counts until kafka.session_timeout has passed)"
+                f"the group {self.topics.name} has {len(members)} running workers: stop them first (one "
+                "that was killed counts until kafka.session_timeout has passed)"
             )
 
     def writer(self) -> Writer:

@@ -1,0 +1,130 @@
+from collections import defaultdict
+
+import pytest
+from confluent_kafka.admin import NewPartitions
+
+from tests.files import HEADER, command, csv_rows, write
+from tests.harness import (
+    Worker,
+    admin_client,
+    create_topic,
+    delete_topics,
+    partition_count,
+    produce,
+    read_json,
+    write_config,
+)
+from tests.support import streamer, wait_for
+
+KEYS = [f"sensor-{number}" for number in range(12)]
+ROWS = csv_rows(720, KEYS)
+
+
+def by_key(predictions):
+    grouped = defaultdict(list)
+    for prediction in predictions:
+        grouped[prediction["key"]].append(prediction)
+    return {key: sorted(each, key=lambda prediction: prediction["time"]) for key, each in grouped.items()}
+
+
+class Fleet:
+    def __init__(self, folder, broker, name, partitions=3, **sections):
+        self.folder, self.broker, self.name = folder, broker, name
+        self.config = write_config(folder, broker, name, **sections)
+        create_topic(broker, f"{name}.in", partitions)
+
+    def send(self, rows, partitioner="murmur2_random"):
+        cells = [row.strip().split(",") for row in rows]
+        messages = [
+            (key, {"key": key, "time": int(t), "x": float(x), "y": float(y)}) for key, t, x, y in cells
+        ]
+        produce(self.broker, f"{self.name}.in", messages, {"partitioner": partitioner})
+
+    def replay(self, rows, *options):
+        return command("replay", self.config, write(self.folder / "data.csv", HEADER, *rows), *options).lines
+
+    def tool(self, tool, *arguments, status=0):
+        return command("state", tool, self.config, *arguments, status=status)
+
+    def drain(self, status=0):
+        return streamer("run", self.config, "--drain", status=status)
+
+    def predictions(self):
+        return by_key(read_json(self.broker, f"{self.name}.predictions"))
+
+    def add_partitions(self, count):
+        admin, topic = admin_client(self.broker), f"{self.name}.in"
+        admin.create_partitions([NewPartitions(topic, count)])[topic].result(60)
+        wait_for(lambda: partition_count(self.broker, topic) == count)
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [{"kafka": {"client": "kafka-python"}}, {"input": {"key": "key"}}],
+    ids=["kafka-python", "routed"],
+)
+def test_a_fleet_calibrated_offline_carries_on_in_kafka_exactly(tmp_path, broker, name, sections):
+    fleet = Fleet(tmp_path, broker, name, **sections)
+    offline, backup = ["--state", tmp_path / "fleet.db"], tmp_path / "backup.jsonl"
+    fleet.replay(ROWS[:360], *offline)
+    fleet.tool("export", backup, *offline)
+    fleet.send(ROWS[360:366])
+    if "input" not in sections:
+        assert "--partitioner" in fleet.tool("import", backup, status=2).stderr
+    fleet.tool("import", backup, "--partitioner", "murmur2")
+    fleet.send(ROWS[366:])
+    fleet.drain()
+    assert fleet.predictions() == by_key(fleet.replay(ROWS, *offline))
+    assert fleet.tool("show", KEYS[0]).lines == fleet.tool("show", KEYS[0], *offline).lines
+    assert sorted(line["key"] for line in fleet.tool("list").lines) == sorted(KEYS)
+
+
+def test_a_backup_brings_back_a_deleted_state_topic(tmp_path, broker, name):
+    fleet = Fleet(tmp_path, broker, name)
+    fleet.send(ROWS[:360])
+    fleet.drain()
+    fleet.tool("export", tmp_path / "backup.jsonl")
+    delete_topics(broker, f"{name}.state")
+    wait_for(lambda: not partition_count(broker, f"{name}.state"))
+    fleet.tool("import", tmp_path / "backup.jsonl")
+    fleet.send(ROWS[360:])
+    fleet.drain()
+    assert fleet.predictions() == by_key(fleet.replay(ROWS))
+
+
+def test_one_key_is_reset_while_workers_run_or_not_but_imported_only_when_not(tmp_path, broker, name):
+    fleet = Fleet(tmp_path, broker, name)
+    fleet.send(ROWS[:360])
+    with Worker(fleet.config) as worker:
+        worker.wait_ready()
+        wait_for(lambda: sum(map(len, fleet.predictions().values())) == 360)
+        fleet.tool("export", tmp_path / "backup.jsonl")
+        fleet.tool("reset", KEYS[0])
+        assert "no state" in fleet.tool("show", KEYS[0], status=1).stderr
+        assert "stop them" in fleet.tool("import", tmp_path / "backup.jsonl", "--overwrite", status=1).stderr
+        worker.stop()
+    fleet.tool("reset", KEYS[1])
+    fleet.send(ROWS[360:372])
+    fleet.drain()
+    assert [fleet.predictions()[key][-1]["n"] for key in KEYS[:3]] == [0, 0, 30]
+
+
+@pytest.mark.parametrize(
+    ("partitioner", "client"), [("murmur2_random", "confluent"), ("consistent_random", "kafka-python")]
+)
+def test_posteriors_follow_their_keys_to_added_partitions(tmp_path, broker, name, partitioner, client):
+    fleet = Fleet(tmp_path, broker, name, partitions=2, kafka={"client": client})
+    fleet.send(ROWS[:240], partitioner)
+    fleet.drain()
+    fleet.send(ROWS[240:360], partitioner)
+    produce(broker, f"{name}.in", [(key, b"{") for key in KEYS], {"partitioner": partitioner})
+    fleet.add_partitions(5)
+    fleet.send(ROWS[360:366], partitioner)
+    assert "state repartition" in fleet.drain(status=1).stderr
+    fleet.tool("repartition")
+    fleet.send(ROWS[366:], partitioner)
+    fleet.drain()
+    assert fleet.predictions() == by_key(fleet.replay(ROWS))
+    assert len(read_json(broker, f"{name}.rejected")) == len(KEYS)
+    assert "nothing to move" in fleet.tool("repartition").stderr
+    command("check", fleet.config)
