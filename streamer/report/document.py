@@ -18,7 +18,7 @@ from streamer.report.journal import Journal, Steps
 from streamer.report.scores import Figures, Scores
 from streamer.settings import Settings
 
-MOST_DETAILED = 16
+MOST_DETAILED = 20
 MOST_LISTED = 10_000
 
 

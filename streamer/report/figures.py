@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec, GridSpecFromSubplotSpec, SubplotSpec
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from streamer.model.posteriors import Posteriors
@@ -62,7 +62,8 @@ def fleet_figure(keys: Figures, level: float) -> Figure:
     else:
         error.set_ylim(bottom=0)
     error.legend()
-    coverage.yaxis.set_major_formatter(PercentFormatter(1))
+    coverage.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    coverage.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     for axes, ideal in ((coverage, level), (slope, 1)):
         axes.axhline(ideal, color=plots.MUTED, linestyle="--", linewidth=0.8)
     return figure
@@ -168,6 +169,11 @@ def _with_gaps(x: Floats, *columns: Floats) -> list[Floats]:
     return [np.insert(column, gaps, np.nan) for column in (x, *columns)]
 
 
+def _settled(count: int) -> slice:
+    """The part that sets an axis's limits. The first estimates swing widely, and would hide the rest."""
+    return slice(min(count // 5, 20), None)
+
+
 def _series(axes: Axes, clock: _Clock, points: NDArray[np.void], target: str, level: float) -> None:
     readings, references = points[~points["joined"]], points[~np.isnan(points["y"])]
     x, mean, lower, upper = _with_gaps(
@@ -176,10 +182,9 @@ def _series(axes: Axes, clock: _Clock, points: NDArray[np.void], target: str, le
     axes.plot(x, mean, color=plots.MODEL, linewidth=0.8, label="calibrated")
     plots.band(axes, x, lower, upper, f"{100 * level:g}% interval")
     plots.dots(axes, clock.of(references), references["y"], label="reference")
-    typical = np.nanmedian(widths) / 2 if np.isfinite(widths := upper - lower).any() else 0
-    axes.set(
-        title="Series", ylabel=target, ylim=plots.extent(references["y"], mean - typical, mean + typical)
-    )
+    settled = readings[_settled(len(readings))]
+    limits = plots.extent(references["y"], settled["lower"], settled["upper"])
+    axes.set(title="Series", ylabel=target, ylim=limits)
     _legend_above(axes)
     clock.mark(axes)
 
@@ -189,7 +194,8 @@ def _errors(axes: Axes, clock: _Clock, scored: NDArray[np.void]) -> None:
     x, lower, upper = _with_gaps(clock.of(scored), lower, upper)
     plots.band(axes, x, lower, upper)
     plots.dots(axes, clock.of(scored), error)
-    limits = plots.extent(error, lower, upper)
+    settled = _settled(len(x))
+    limits = plots.extent(error, lower[settled], upper[settled])
     for status, marker, label in ((OUTLIER, "x", "outlier"), (CHANGED, "D", "changed")):
         if (flagged := scored["status"] == status).any():
             # One that is off the scale is drawn at its edge.
@@ -220,8 +226,7 @@ def _weight(axes: Axes, clock: _Clock, history: History, index: int) -> None:
     spread = 2 * np.array([posterior.std_error[index] for posterior in history.posteriors])[order]
     axes.plot(x, mean, color=plots.MODEL)
     plots.band(axes, x, mean - spread, mean + spread)
-    # The first few estimates swing widely, and would hide the rest.
-    settled = slice(len(x) // 8, None)
+    settled = _settled(len(x))
     axes.set_ylim(plots.extent((mean - spread)[settled], mean[settled], (mean + spread)[settled]))
     axes.locator_params(axis="y", nbins=4)
     clock.mark(axes, ticks=4)

@@ -39,9 +39,8 @@ class History:
             self.model.write(np.zeros(1, np.int64), state[None])
         self._row_stride = max(1, -(-rows // MOST_POINTS))
         self._reference_stride = max(1, -(-references // MOST_POINTS))
-        # Densely at first, where the posterior moves most, then evenly.
-        last = max(references, 1)
-        self._pauses = np.concatenate([np.geomspace(1, last, 30), np.linspace(1, last, 120)]).round()
+        # The references after which the posterior is noted: densest early on, where it moves most.
+        self._pauses = np.ceil(references * np.linspace(0.04, 1, 150) ** 1.5)
         self._rows = self._references = self._flagged = 0
         self._points: list[NDArray[np.void]] = []
         self._places: list[tuple[float, int]] = []

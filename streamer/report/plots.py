@@ -8,7 +8,6 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
-from scipy import stats
 
 from streamer.model.results import Floats, Posterior
 
@@ -87,8 +86,10 @@ def has_contour(posterior: Posterior) -> bool:
 
 def contour(posterior: Posterior, level: float = 0.95) -> Floats:
     """Points, a row each, around the region that holds the first two weights with this probability."""
-    known_noise = np.isinf(posterior.dof)
-    squared_radius = stats.chi2.ppf(level, 2) if known_noise else 2 * stats.f.ppf(level, 2, posterior.dof)
+    # In two dimensions, the quantiles of chi-squared (known noise) and 2F (learned) have closed forms.
+    squared_radius = -2 * np.log1p(-level)
+    if np.isfinite(posterior.dof):
+        squared_radius = posterior.dof * np.expm1(squared_radius / posterior.dof)
     errors = posterior.std_error[:2]
     correlation = np.clip(posterior.covariance[0, 1] / errors[0] / errors[1], -1, 1)
     angle = np.linspace(0, 2 * np.pi, 181)

@@ -67,6 +67,8 @@ def test_a_replay_report_in_a_browser_agrees_with_the_predictions_and_keeps_keys
         assert texts("#keys tbody th") == texts("h3 bdi") == [names["s1"], names["s0"]]
         browser.find_elements(By.XPATH, "//button[.='RMS error']")[-1].click()
         assert texts("#keys tbody th") == [names["s0"], names["s1"]]
+        browser.find_element(By.TAG_NAME, "input").send_keys("SCRIPT")
+        assert texts("#keys tbody th") == [names["s1"]]
         images = browser.execute_script(
             "return [...document.images].map(i => [i.src.slice(0, 5), i.naturalWidth > 0])"
         )
