@@ -2,7 +2,6 @@ import pytest
 
 from streamer.errors import ConfigurationError
 from streamer.settings import load_settings
-from streamer.settings.input import parse_zone
 from tests.support import streamer
 
 
@@ -52,7 +51,7 @@ def test_a_table_of_sites_is_read_beside_the_configuration_in_the_inputs_time_zo
     table = "\ufeffKey;Site;From;Until\r\n007; roof ;;1970-01-02\r\n;;;\r\n007;yard;1970-01-02 00:00Z;\r\n"
     (tmp_path / "sites.csv").write_text(table, encoding="utf-8", newline="")
     settings = load('name = "n"\n[input]\ntimezone = "+01:00"\n[reference]\nsites = "sites.csv"')
-    assert settings.reference.stays(parse_zone(settings.input.timezone)) == {
+    assert settings.reference.stays(settings.input.zone) == {
         "007": [(-float("inf"), 23 * 3.6e6, "roof"), (24 * 3.6e6, float("inf"), "yard")]
     }
 

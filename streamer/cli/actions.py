@@ -5,15 +5,18 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
 from streamer.errors import ConfigurationError
 from streamer.settings import Settings
 from streamer.settings.section import parse_duration
+
+if TYPE_CHECKING:
+    from streamer.state.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -72,18 +75,16 @@ def check(settings: Settings) -> None:
 
 def state_list(settings: Settings, state: Path | None) -> None:
     from streamer.state.inspect import list_keys
-    from streamer.state.store import open_store
 
-    with open_store(settings, state) as store:
+    with _open_store(settings, state) as store:
         for lines in list_keys(settings, store):
             sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(lines))
 
 
 def state_show(settings: Settings, state: Path | None, key: str) -> None:
     from streamer.state.inspect import show
-    from streamer.state.store import open_store
 
-    with open_store(settings, state) as store:
+    with _open_store(settings, state) as store:
         posterior = msgspec.json.encode(show(settings, store, key))
     sys.stdout.buffer.write((msgspec.json.format(posterior) if sys.stdout.isatty() else posterior) + b"\n")
 
@@ -93,11 +94,10 @@ def state_export(
 ) -> None:
     from streamer.state.backup import export
     from streamer.state.inspect import write_coefficients
-    from streamer.state.store import open_store
 
     if path and state and path.resolve() == state.resolve():
         raise ConfigurationError(f"the export would replace {state}, the state itself: name another file")
-    with open_store(settings, state) as store, _output(path) as output:
+    with _open_store(settings, state) as store, _output(path) as output:
         if form == "csv" or (form is None and path and path.suffix.lower() == ".csv"):
             text = io.TextIOWrapper(output, encoding="utf-8", newline="")
             count = write_coefficients(settings, store, text, key)
@@ -118,35 +118,32 @@ def state_import(
     partitioner: str | None,
 ) -> None:
     from streamer.state.backup import import_records, read_backup, select
-    from streamer.state.store import open_store
 
     if new_key is not None and key is None:
         raise ConfigurationError("--as needs --key, to say which posterior to take")
     records = read_backup(settings, path, renamed_features=renamed_features)
     records = records if key is None else select(records, key, new_key)
-    with open_store(settings, state, writes=True, creates=True) as store:
+    with _open_store(settings, state, writes=True, creates=True) as store:
         count = import_records(settings, store, records, partitioner=partitioner, overwrite=overwrite)
     log.info("imported %d keys", count)
 
 
 def state_reset(settings: Settings, state: Path | None, key: str) -> None:
     from streamer.state.forget import reset
-    from streamer.state.store import open_store
 
-    with open_store(settings, state, writes=True) as store:
+    with _open_store(settings, state, writes=True) as store:
         reset(store, key)
     log.info("forgot %r; its next reading starts afresh", key)
 
 
 def state_expire(settings: Settings, state: Path | None, idle: str) -> None:
     from streamer.state.forget import expire
-    from streamer.state.store import open_store
 
     try:
         before = (time.time() - parse_duration(idle)) * 1000
     except ValueError as error:
         raise ConfigurationError(f"--idle: {error}") from None
-    with open_store(settings, state, writes=True) as store:
+    with _open_store(settings, state, writes=True) as store:
         log.info("forgot %d keys", expire(settings, store, before))
 
 
@@ -154,6 +151,18 @@ def state_repartition(settings: Settings, partitioner: str | None) -> None:
     from streamer.kafka.repartition import repartition
 
     repartition(settings, partitioner)
+
+
+def _open_store(
+    settings: Settings, database: Path | None, *, writes: bool = False, creates: bool = False
+) -> AbstractContextManager["Store"]:
+    if database:
+        from streamer.local.store import SqliteStore
+
+        return SqliteStore(database, writes=writes, creates=creates)
+    from streamer.kafka.store import KafkaStore
+
+    return KafkaStore(settings, creates=creates)
 
 
 @contextmanager

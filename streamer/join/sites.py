@@ -2,14 +2,13 @@
 
 from streamer.events.columns import Readings
 from streamer.settings import Settings
-from streamer.settings.input import parse_zone
 
 
 class Sites:
     def __init__(self, settings: Settings) -> None:
         assert settings.reference
         self._reference = settings.reference
-        self._stays = settings.reference.stays(parse_zone(settings.input.timezone))
+        self._stays = settings.reference.stays(settings.input.zone)
 
     def of(self, readings: Readings) -> list[str]:
         """Each reading's site; "" where it had none."""

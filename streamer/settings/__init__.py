@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from streamer.errors import ConfigurationError
 from streamer.model.spec import ModelSpec
 from streamer.settings.http import HttpSettings
-from streamer.settings.input import InputSettings, parse_zone
+from streamer.settings.input import InputSettings
 from streamer.settings.kafka import KafkaSettings
 from streamer.settings.model import ModelSettings
 from streamer.settings.reference import ReferenceSettings
@@ -54,7 +54,7 @@ class Settings(BaseSettings):
     def _check_across_sections(self) -> Self:
         _ = self.spec
         if self.reference:
-            self.reference.stays(parse_zone(self.input.timezone))
+            self.reference.stays(self.input.zone)
         return self
 
 

@@ -1,8 +1,6 @@
 """Where the state tools find state."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Protocol
 
 from streamer.checkpoint import Record, key_of
@@ -25,18 +23,6 @@ class Store(Protocol):
 
     def tell_workers(self, partitions: list[int], command: bytes) -> bool:
         """Have running workers obey a command. Returns False, and does nothing, if none runs."""
-
-
-def open_store(
-    settings: Settings, database: Path | None, *, writes: bool = False, creates: bool = False
-) -> AbstractContextManager[Store]:
-    if database:
-        from streamer.local.store import SqliteStore
-
-        return SqliteStore(database, writes=writes, creates=creates)
-    from streamer.kafka.store import KafkaStore
-
-    return KafkaStore(settings, creates=creates)
 
 
 def load(settings: Settings, store: Store, partition: int, only: str | None = None) -> Pipeline:
