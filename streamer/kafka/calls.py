@@ -97,16 +97,16 @@ class Calls:
             if outcome.done():
                 return outcome.result()
             if time.monotonic() > deadline:
-                raise Fault(f"Kafka did not answer within {seconds:.0f} s")
+                raise Fault("Kafka did not answer in time")
 
     def retried(self, call: Callable[[], T]) -> T:
         """For a call that is safe to repeat, while leaders are elected or new topics become known."""
         deadline = time.monotonic() + DEADLINE
         while True:
             try:
-                return self.once(call)
+                return self.once(call, deadline - time.monotonic())
             except Fault:
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline - 1:
                     raise
                 time.sleep(0.05)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from streamer.errors import StateError
 from streamer.events.layout import Layout
 from streamer.events.messages import MessageDecoder
-from streamer.kafka.client import Client, Place, connect
+from streamer.kafka.client import Client, Offsets, connect
 from streamer.kafka.log import read_range
 from streamer.kafka.restore import restore
 from streamer.kafka.topics import Topics, verify
@@ -54,9 +54,10 @@ def check(settings: Settings) -> None:
     print("ok")
 
 
-def _check_state(client: Client, settings: Settings, topics: Topics, homes: _Homes) -> dict[Place, int]:
+def _check_state(client: Client, settings: Settings, topics: Topics, homes: _Homes) -> Offsets:
     """Restore each partition in turn, as a worker would, and return where workers would resume."""
-    group, positions, keys = client.committed(topics.places(*topics.found)), {}, 0
+    group, keys = client.committed(topics.places(*topics.found)), 0
+    positions: Offsets = {}
     for partition in range(topics.count(topics.state)):
         (task,) = restore(client, settings, topics, [partition], group, lambda: None)
         homes.add(task.pipeline.slots, partition)
@@ -67,7 +68,7 @@ def _check_state(client: Client, settings: Settings, topics: Topics, homes: _Hom
 
 
 def _check_input(
-    client: Client, settings: Settings, topics: Topics, homes: _Homes, positions: dict[Place, int]
+    client: Client, settings: Settings, topics: Topics, homes: _Homes, positions: Offsets
 ) -> None:
     """Decode the newest unread messages. The state speaks for those that were read."""
     places = topics.places(topics.input)

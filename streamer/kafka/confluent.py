@@ -8,7 +8,7 @@ from typing import Any
 
 import confluent_kafka as confluent
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from streamer.errors import StreamerError
@@ -280,10 +280,10 @@ class ConfluentClient(Client):
         _call.once(lambda: self._admin.create_partitions([NewPartitions(name, partitions)])[name].result())
 
     def starts(self, places: Sequence[Place]) -> Offsets:
-        return self._list_offsets(places, OffsetSpec.earliest())
+        return self._list_offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
     def ends(self, places: Sequence[Place]) -> Offsets:
-        return self._list_offsets(places, OffsetSpec.latest())
+        return self._list_offsets(places, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def _list_offsets(self, places: Sequence[Place], spec: OffsetSpec) -> Offsets:
         def ask() -> Offsets:

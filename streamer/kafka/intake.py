@@ -80,13 +80,15 @@ class Intake:
         held = {topic for _, topic in self._waits}
         return self._client.reader({place: at for place, at in positions.items() if place.topic not in held})
 
-    def take(self, seconds: float) -> tuple[Batch, list[bytes | None]] | None:
-        """A batch whose output fits in a transaction, and its values; None if nothing comes in this time."""
+    def upcoming(self, seconds: float) -> Place | None:
+        """Where the next batch is from; None if nothing comes in this time."""
         if not self._pending:
             batches = self._reader.read(seconds)
             self._pending += sorted(batches, key=lambda batch: batch.place.topic == self._topics.input)
-        if not self._pending:
-            return None
+        return self._pending[0].place if self._pending else None
+
+    def take(self) -> tuple[Batch, list[bytes | None]]:
+        """As much of that batch as makes a part of a transaction, with its values."""
         batch = self._pending.popleft()
         values = batch.values()
         size = sum(map(len, filter(None, values)))

@@ -1,26 +1,22 @@
 """The transaction loop, from one connection to the first fault."""
 
 import logging
-import math
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from streamer.kafka.client import Assignment, Client, Closing, Fault, Offsets, Writer
 from streamer.kafka.intake import Intake
 from streamer.kafka.membership import Membership
 from streamer.kafka.restore import Pulse, await_earlier_owners, restore
-from streamer.kafka.task import Result, Task
+from streamer.kafka.round import Round
+from streamer.kafka.task import Output, Result, Task
 from streamer.kafka.topics import Topics
 from streamer.monitor.board import Board
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_IDLE_SECONDS = 0.15
-_BACKLOG_MESSAGES = 500
-"""Fewer than this in hand means that the worker has caught up, and should commit."""
-_GATHER_SECONDS = 0.5
 _SURVEY_INTERVAL = 2.0
 _RENEWAL_INTERVAL = 600.0
 
@@ -61,9 +57,7 @@ class Session(Closing):
     @property
     def positions(self) -> Offsets | None:
         """Between steps, how far our partitions are committed; None without an assignment."""
-        if self._assignment is None:
-            return None
-        return {place: at for task in self._tasks.values() for place, at in task.positions.items()}
+        return _positions(self._tasks.values()) if self._assignment else None
 
     def step(self) -> None:
         """Follow the group, or make one transaction, or wait a moment for input."""
@@ -72,71 +66,45 @@ class Session(Closing):
                 self._follow(self._membership.assignment)
             return
         with self._membership.working():
-            if working := self._intake is not None and not self._membership.paused:
-                self._work(self._intake)
-        if not working:
+            if intake := None if self._membership.paused else self._intake:
+                self._work(intake)
+        if intake is None:
             time.sleep(0.05)
         self._board.settle()
         if time.monotonic() > self._next_survey:
             self._survey()
 
-    def _commit(self, results: list[Result], assignment: Assignment) -> None:
+    def _commit(self, outputs: Iterable[Output], tasks: Collection[Task], writer: Writer) -> list[Result]:
         """Make predictions, rejects, state and offsets visible together, or not at all."""
-        outputs = [output for result in results for output in result.outputs]
-        offsets = {place: at for result in results for place, at in result.offsets.items()}
-        with self._writer_for(sum(len(output.values) for output in outputs)).transaction() as transaction:
+        assert self._assignment
+        with writer.transaction() as transaction:
             for output in outputs:
                 transaction.write(*output)
+            results = [task.result() for task in tasks]
+            for result in results:
+                for checkpoint in result.outputs:
+                    transaction.write(*checkpoint)
+            self._vet_new_keys({key for result in results for key in result.new_keys})
             # The broker fences a stalled worker only through its offsets, so they always go in.
-            transaction.advance(offsets, assignment.generation)
+            transaction.advance(_positions(tasks), self._assignment.generation)
+        return results
 
     def _work(self, intake: Intake) -> None:
-        touched, oldest_ms = self._gather(intake)
+        work = Round(intake, self._topics, self._tasks, self._client.records_per_second)
         if time.monotonic() > self._next_renewal:
             # The group's offsets expire unless they are committed now and then.
-            touched, self._next_renewal = set(self._tasks.values()), time.monotonic() + _RENEWAL_INTERVAL
-        if touched:
-            self._conclude(touched, oldest_ms)
-        intake.release(self.positions or {})
-
-    def _gather(self, intake: Intake) -> tuple[set[Task], float]:
-        """Work on what has come: little when caught up, a full transaction's worth on a backlog."""
-        touched: set[Task] = set()
-        oldest_ms, deadline = math.inf, math.inf
-        wait, records, in_hand = _IDLE_SECONDS, 0, 0
-        while portion := intake.take(wait):
-            batch, values = portion
-            task = self._tasks[batch.place.partition % self._topics.count(self._topics.state)]
-            touched.add(task)
-            deadline = min(deadline, time.monotonic() + _GATHER_SECONDS)
-            if values and (timestamp := batch.get.timestamp(batch.messages[0])) > 0:
-                oldest_ms = min(oldest_ms, timestamp)
-            made = task.consume(batch, values)
-            records, in_hand = records + made, in_hand + max(made, len(values))
-            if records >= self._client.records_per_second / 2 or time.monotonic() > deadline:
-                break
-            if not intake.has_pending:
-                if in_hand < _BACKLOG_MESSAGES:
-                    break
-                wait, in_hand = 0.02, 0
-        return touched, oldest_ms
-
-    def _conclude(self, tasks: Iterable[Task], oldest_ms: float = math.inf) -> None:
-        assert self._assignment
-        results = [task.result() for task in tasks]
-        if not self._topics.routed and any(result.new_keys for result in results):
-            # A key that looks new may have moved here. The topics are looked up after its message was
-            # fetched, so if partitions were added before it was sent, that shows.
-            self._require_same_topics()
-            self._report_split_keys({key for result in results for key in result.new_keys})
-        started = time.monotonic()
-        try:
-            self._commit(results, self._assignment)
-        except Fault:
-            self._board.aborted()
-            raise
-        latency = max(0.0, time.time() - oldest_ms / 1000) if oldest_ms < math.inf else None
-        self._board.committed([result.tally for result in results], time.monotonic() - started, latency)
+            work.tasks.update(self._tasks.values())
+            self._next_renewal = time.monotonic() + _RENEWAL_INTERVAL
+        if work.tasks:
+            writer = self._writer_for(sum(len(output.values) for output in work.first))
+            started = time.monotonic()
+            try:
+                results = self._commit(work, work.tasks, writer)
+            except Fault:
+                self._board.aborted()
+                raise
+            self._board.committed([each.tally for each in results], time.monotonic() - started, work.latency)
+        intake.release(_positions(self._tasks.values()))
 
     def _writer_for(self, records: int) -> Writer:
         """One command can make any number of records, too many for the usual timeout."""
@@ -184,7 +152,7 @@ class Session(Closing):
         # right. If the group has moved on meanwhile, the next assignment makes it instead.
         if self._tasks and self._membership.assignment is self._assignment:
             with self._membership.working():
-                self._conclude(self._tasks.values())
+                self._commit([], self._tasks.values(), self._writer_for(0))
             self._next_renewal = time.monotonic() + _RENEWAL_INTERVAL
             self._intake = Intake(self._client, self._topics, self.positions or {})
         keys = sum(len(task.pipeline.slots) for task in self._tasks.values())
@@ -218,6 +186,13 @@ class Session(Closing):
         if changed := sorted(name for name in {*before, *now} if before.get(name) != now.get(name)):
             raise Fault(f"{', '.join(changed)} was created, deleted or given more partitions")
 
+    def _vet_new_keys(self, new_keys: set[str]) -> None:
+        """A key that looks new may have a posterior in another partition, unless we place keys ourselves."""
+        if new_keys and not self._topics.routed:
+            # Its message was fetched before this look-up, so partitions added before it was sent show.
+            self._require_same_topics()
+            self._report_split_keys(new_keys)
+
     def _report_split_keys(self, new_keys: set[str]) -> None:
         """A worker sees only its own partitions; `streamer check` sees them all."""
         if self._split_reported:
@@ -239,3 +214,7 @@ class Session(Closing):
     def close(self) -> None:
         self._suspend(keep=())
         self._writer.close()
+
+
+def _positions(tasks: Iterable[Task]) -> Offsets:
+    return {place: offset for task in tasks for place, offset in task.positions.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from streamer.checkpoint import Record
 from streamer.events.columns import Readings
 from streamer.events.encode import prediction_values, reject_value
 from streamer.events.layout import Layout
@@ -29,11 +30,10 @@ class Output(NamedTuple):
 
 @dataclass(slots=True)
 class Result:
-    """All that a task did since its last result, to be committed together."""
+    """The end of a task's part in a transaction."""
 
     outputs: list[Output]
-    """Predictions, rejects, routed events, checkpoints and the progress record."""
-    offsets: Offsets
+    """Any that were not yet taken, then the checkpoints and the progress record."""
     tally: Tally
     new_keys: list[str]
 
@@ -64,27 +64,30 @@ class Task:
         self._outputs: list[Output] = []
         self._new_keys: list[str] = []
 
-    def consume(self, batch: Batch, values: list[bytes | None]) -> int:
-        """Work on a batch with these values, and return how many records that added to the next result."""
-        earlier = len(self._outputs)
+    def consume(self, batch: Batch, values: list[bytes | None]) -> None:
+        """Work on a batch, which has these values."""
         if batch.place.topic == self._topics.commands:
             for command in filter(None, values):
                 self.pipeline.obey(command)
+            # At once, so that the size of an expiry is known before its transaction opens.
+            self._save(self.pipeline.checkpoint())
         elif batch.place.topic == self._topics.events:
             self._take_routed(values)
         elif values:
             self._take_input(batch, values)
         self.positions[batch.place] = batch.next_offset
-        return sum(len(output.values) for output in self._outputs[earlier:])
+
+    def take_outputs(self) -> list[Output]:
+        outputs, self._outputs = self._outputs, []
+        return outputs
 
     def result(self) -> Result:
-        names, values = zip(*self.pipeline.checkpoint(), self._progress().record(), strict=True)
-        state = Output(Place(self._topics.state, self.partition), names, values)
-        result = Result(
-            [state, *self._outputs], dict(self.positions), self.pipeline.take_tally(), self._new_keys
-        )
-        self._outputs, self._new_keys = [], []
-        return result
+        self._save([*self.pipeline.checkpoint(), self._progress().record()])
+        new_keys, self._new_keys = self._new_keys, []
+        return Result(self.take_outputs(), self.pipeline.take_tally(), new_keys)
+
+    def _save(self, records: list[Record]) -> None:
+        self._emit(self._topics.state, [name for name, _ in records], [value for _, value in records])
 
     def _take_input(self, batch: Batch, values: list[bytes | None]) -> None:
         keys, (topic, partition) = batch.keys(), batch.place
@@ -126,7 +129,7 @@ class Task:
         self._new_keys += islice(reversed(slots), len(slots) - known)
         self._emit(self._topics.predictions, readings.keys, prediction_values(readings, predictions))
 
-    def _emit(self, topic: str, keys: Sequence[bytes | str | None], values: Sequence[bytes]) -> None:
+    def _emit(self, topic: str, keys: Sequence[bytes | str | None], values: Sequence[bytes | None]) -> None:
         self._outputs.append(Output(self._topics.output(topic, self.partition), keys, values))
 
     def _progress(self) -> Progress:

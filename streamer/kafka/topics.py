@@ -97,7 +97,11 @@ class Topics:
     def sources(self, partition: int) -> list[Place]:
         """What the owner of this state partition reads."""
         places = self.places(self.commands, *([self.events] if self.routed else []), *self.inputs)
-        return [place for place in places if place.partition % self.count(self.state) == partition]
+        return [place for place in places if self.owner(place) == partition]
+
+    def owner(self, source: Place) -> int:
+        """The state partition whose owner reads this."""
+        return source.partition % self.count(self.state)
 
     def output(self, topic: str, partition: int) -> Place:
         """Where the owner of this state partition writes."""
@@ -193,6 +197,11 @@ def _require_matching_partitions(topics: Topics) -> None:
         raise StateError(
             f"{mismatch}, so keys have moved away from their posteriors: stop every worker and run "
             '"streamer state repartition CONFIG"'
+        )
+    if 0 < topics.count(topics.commands) < partitions and not topics.routed:
+        raise StateError(
+            f"{topics.commands} has fewer partitions than {topics.state}, as an unfinished repartition "
+            'leaves it: run "streamer state repartition CONFIG" again'
         )
     for topic in topics.commands, topics.events:
         if topics.count(topic) not in (0, partitions):

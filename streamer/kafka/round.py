@@ -1,0 +1,60 @@
+"""How much goes into one transaction: little when caught up, about a second's work on a backlog."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+
+from streamer.kafka.intake import Intake
+from streamer.kafka.task import Output, Task
+from streamer.kafka.topics import Topics
+
+_IDLE_SECONDS = 0.15
+_FETCH_SECONDS = 0.02
+_LONGEST_SECONDS = 1.0
+_BACKLOG_MESSAGES = 500
+"""A read that brings fewer than this has caught up."""
+
+
+class Round:
+    """Works while it is iterated, so that the client sends one batch's output during the next batch."""
+
+    def __init__(self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int) -> None:
+        self.tasks: set[Task] = set()
+        """Those that have moved."""
+        self._oldest_ms = math.inf
+        self._rest = self._work(intake, topics, owned, most_records)
+        self.first = next(self._rest, [])
+        """The first batch's output. It is made before the transaction opens, since it may take long."""
+
+    def __iter__(self) -> Iterator[Output]:
+        yield from self.first
+        for outputs in self._rest:
+            yield from outputs
+
+    @property
+    def latency(self) -> float | None:
+        """The age in seconds of the oldest message."""
+        return time.time() - self._oldest_ms / 1000 if self._oldest_ms < math.inf else None
+
+    def _work(
+        self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int
+    ) -> Iterator[list[Output]]:
+        wait, deadline, records, brought = _IDLE_SECONDS, math.inf, 0, 0
+        while records < most_records and time.monotonic() < deadline and (place := intake.upcoming(wait)):
+            if place.topic == topics.commands and self.tasks:
+                return  # A command's output has no bound, so it must be `first`.
+            batch, values = intake.take()
+            task = owned[topics.owner(place)]
+            self.tasks.add(task)
+            if values and (timestamp := batch.get.timestamp(batch.messages[0])) > 0:
+                self._oldest_ms = min(self._oldest_ms, timestamp)
+            task.consume(batch, values)
+            outputs = task.take_outputs()
+            made = sum(len(output.values) for output in outputs)
+            records, brought = records + made, brought + max(made, len(values))
+            deadline = min(deadline, time.monotonic() + _LONGEST_SECONDS)
+            yield outputs
+            if not intake.has_pending:
+                if brought < _BACKLOG_MESSAGES:
+                    return
+                wait, brought = _FETCH_SECONDS, 0
