@@ -20,6 +20,7 @@ from streamer.monitor.census import Census
 from streamer.monitor.metrics import Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_OUTCOMES = ("learned", "sparse", "unmatched", "repeated", "late")
 
 Family = prometheus_client.Metric
 
@@ -64,7 +65,7 @@ class _Scrape:
             yield self._family(metric, [(value,)])
         # A counter that first appears above zero shows no increase, so each reason starts at zero.
         yield self._family(metrics.REJECTS, (dict.fromkeys(REJECT_REASONS, 0) | totals.rejects).items())
-        yield self._family(metrics.REFERENCES, dict(totals.references).items())
+        yield self._family(metrics.REFERENCES, (dict.fromkeys(_OUTCOMES, 0) | totals.references).items())
         yield self._family(metrics.LAG, [(*place, messages) for place, messages in board.lag.items()])
         yield self._histogram(metrics.LATENCY, board.latency)
         yield self._histogram(metrics.COMMIT_TIME, board.commit_time)
@@ -113,7 +114,10 @@ class _Scrape:
     def _buckets(self, metric: Metric, cumulative: Iterable[int]) -> Family:
         family = self._family(metric, [])
         for bound, count in zip(metric.bounds, cumulative, strict=True):
-            labels = {"fleet": self._board.settings.name, "le": "+Inf" if math.isinf(bound) else str(float(bound))}
+            labels = {
+                "fleet": self._board.settings.name,
+                "le": "+Inf" if math.isinf(bound) else str(float(bound)),
+            }
             family.add_sample(f"{metric.name}_bucket", labels, count)
         return family
 

@@ -109,3 +109,17 @@ def keys_to_show(settings: Settings) -> int:
     return settings.http.max_key_series // (
         len(KEY_FIGURES) + 1 + len(REASONS) + 2 * len(settings.spec.terms)
     )
+
+
+def markdown() -> str:
+    """The table in docs/monitoring.md."""
+    kinds = {"gaugehistogram": "buckets"}
+    rows = [
+        f"| `{each.name}` | {kinds.get(each.kind, each.kind)} | {', '.join(each.labels)} | {each.help} |"
+        for each in (*KEY, *FLEET, *SERVICE)
+    ]
+    return "\n".join(["| metric | type | labels | meaning |", "|---|---|---|---|", *rows])
+
+
+if __name__ == "__main__":
+    print(markdown())

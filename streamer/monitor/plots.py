@@ -13,6 +13,7 @@ from streamer.monitor.recent import COLUMNS
 
 LEFT, RIGHT, TOP, BOTTOM = 58, 610, 8, 176
 _CURVE_POINTS = 60
+_SMALLEST = 1e-200
 _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _LAST_DATE = 2.5e11
 """Epoch seconds, a little short of the year 10000."""
@@ -113,7 +114,11 @@ def _span(values: Floats, margin: float = 0.0) -> tuple[float, float]:
     """A range that holds the values and is never empty."""
     finite = values[np.isfinite(values)]
     low, high = float(finite.min()), float(finite.max())
-    room = margin * (high - low) if high - low > 1e-14 * abs(high) else abs(high) * 1e-9 or 1.0
+    room = (
+        margin * (high - low)
+        if high - low > max(1e-14 * abs(high), _SMALLEST)
+        else max(1e-9 * abs(high), 1.0)
+    )
     return low - room, high + room
 
 

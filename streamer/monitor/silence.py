@@ -46,7 +46,7 @@ class ListeningClock:
 def learn_pauses(pause: Floats, longest: Floats, usual: Floats) -> tuple[Floats, Floats]:
     """The longest recent pause in arrivals, and the longest to come twice: one outage is no habit."""
     fading = pause / _PAUSE_MEMORY
-    return np.fmax(longest - fading, pause), np.fmax(usual - fading, np.fmin(longest, pause))
+    return np.fmax(longest - fading, pause), np.fmax(usual - fading, np.minimum(longest, pause))
 
 
 def fleet_time(clocks: Floats) -> float:
@@ -56,13 +56,15 @@ def fleet_time(clocks: Floats) -> float:
 
 
 def judge_silence(
-    unheard: Floats, usual_pause: Floats, behind_fleet: Floats, interval: Floats
+    unheard: Floats, longest_pause: Floats, usual_pause: Floats, behind_fleet: Floats, interval: Floats
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Seconds since each key's last reading, and whether that is too long.
 
-    `unheard` and `usual_pause` are by the listening clock; `behind_fleet` and `interval` by event time.
+    `unheard` and the pauses are by the listening clock; `behind_fleet` and `interval` by event time.
     """
-    overdue = unheard > np.fmax(PATIENCE * usual_pause, SHORTEST_SILENCE)
+    # A pause that the key's own cadence explains need not come twice to be believed.
+    expected_pause = np.fmax(usual_pause, np.minimum(longest_pause, interval))
+    overdue = unheard > np.fmax(PATIENCE * expected_pause, SHORTEST_SILENCE)
     age = np.where(overdue, np.fmax(behind_fleet, unheard), unheard)
     by_arrival = np.where(np.isnan(usual_pause), SLOWEST_INTERVAL, usual_pause)
     cadence = np.where(np.isnan(interval), by_arrival, interval)

@@ -76,13 +76,14 @@ class Watch:
         self._table |= {
             name: np.zeros(0) for name in ("heard", "heard_before", "longest_pause", "usual_pause")
         }
-        self._table |= {"used": np.zeros(0, bool), "ring": np.zeros(0, np.int16)}
+        self._table |= {
+            "used": np.zeros(0, bool),
+            "outdated": np.zeros(0, bool),
+            "ring": np.zeros(0, np.int16),
+        }
         self._grow()
-        pipeline.take_changed()
-        for _ in self._summarise(np.arange(self._size)):
+        for _ in self.refresh():
             pass
-        # A restored key was not heard now, so the wait for its first reading teaches no pause.
-        self._table["heard_before"][:] = np.nan
         pipeline.watcher = self._hear
 
     def __len__(self) -> int:
@@ -91,7 +92,17 @@ class Watch:
     def refresh(self) -> Iterator[None]:
         """Bring the summary up to date, in short steps."""
         self._grow()
-        yield from self._summarise(self.pipeline.take_changed())
+        # The marks outlive a refresh that is dropped half way.
+        outdated = self._table["outdated"]
+        outdated[self.pipeline.take_changed()] = True
+        slots = np.flatnonzero(outdated)
+        step = max(1, _VALUES_A_STEP // self.pipeline.posteriors.width)
+        for start in range(0, len(slots), step):
+            chunk = slots[start : start + step]
+            self._store(chunk)
+            self._learn_pauses(chunk)
+            self._table["outdated"][chunk] = False
+            yield
 
     def clocks(self, stride: int) -> Floats:
         """What the clock of every so many keys would show now."""
@@ -109,6 +120,7 @@ class Watch:
         last_reading = columns["last_reading_time"]
         age, silent = judge_silence(
             unheard=self._clock.seconds - self._table["heard"][slots],
+            longest_pause=self._table["longest_pause"][slots],
             usual_pause=self._table["usual_pause"][slots],
             behind_fleet=(fleet_time - last_reading) / 1000,
             interval=columns["reading_interval"],
@@ -165,16 +177,10 @@ class Watch:
         for name in ("heard_before", "longest_pause", "usual_pause", "last_reading_time"):
             self._table[name][old:size] = np.nan
         self._table["heard"][old:size] = self._clock.seconds
+        self._table["outdated"][old:size] = True
         self._table["ring"][old:size] = -1
         for slot in range(old, min(size, old + self._recent.spare)):
             self.follow(slot)
-
-    def _summarise(self, slots: Integers) -> Iterator[None]:
-        step = max(1, _VALUES_A_STEP // self.pipeline.posteriors.width)
-        for start in range(0, len(slots), step):
-            self._store(slots[start : start + step])
-            self._learn_pauses(slots[start : start + step])
-            yield
 
     def _store(self, slots: Integers) -> None:
         summary, keys = self.pipeline.posteriors.summary(slots), self.pipeline.keys

@@ -8,9 +8,11 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+import msgspec
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
+from streamer.commands import Reset
 from streamer.events.columns import Readings
 from streamer.monitor.board import Board
 from streamer.monitor.exposition import expose
@@ -56,6 +58,10 @@ class Rig:
         for _ in range(int(seconds)):
             self.now += 1
             self.board.settle()
+        self.board.count_now()
+
+    def reset(self, key):
+        self.pipelines[0].obey(msgspec.json.encode(Reset(key)))
         self.board.count_now()
 
     def restart(self):

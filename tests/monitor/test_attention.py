@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from streamer.monitor import api
+from streamer.monitor.attention import REASONS
+from tests.monitor.rig import Rig
+
+HEALTHY = [f"s{index}" for index in range(200)]
+
+
+def reasons(rig):
+    return {
+        sensor["key"]: sensor["attention"]
+        for sensor in api.fleet(rig.board, {})["sensors"]
+        if sensor["attention"]
+    }
+
+
+@pytest.mark.parametrize("model", [{}, {"adaptive": False}, {"level": 0.5}, {"degree": 3}])
+def test_a_healthy_fleet_needs_no_attention_at_any_age(model):
+    rig = Rig(model=model)
+    for step in range(60):
+        rig.feed(HEALTHY, 5, start=300 * step)
+        assert reasons(rig) == {}, f"after {5 * step + 5} references"
+
+
+def test_a_drift_that_the_model_does_not_follow_loses_coverage():
+    rig = Rig(model={"adaptive": False})
+    rig.feed(["steady", "drifting"], 500)
+    rig.feed(["steady", "drifting"], 100, start=30_000, offset=np.outer(np.arange(100), [0, 0.1]).ravel())
+    assert reasons(rig) == {"drifting": ["coverage_lost"]}
+
+
+def test_an_interval_wider_than_the_tolerance_needs_recalibration():
+    rig = Rig(model={"tolerance": 3.0})
+    rig.feed(["fine", "noisy"], 100, noise=np.tile([0.5, 5], 100))
+    assert reasons(rig) == {"noisy": ["needs_recalibration"]}
+
+
+@pytest.mark.parametrize("interval", [0.01, 60, 86400])
+def test_with_no_tolerance_a_key_that_long_lost_its_reference_needs_recalibration(interval):
+    rig = Rig()
+    rig.feed(["kept", "lost"], 100, interval=interval)
+    rig.feed(["kept", "lost"], 10, 100 * interval, interval, referenced=np.tile([True, False], 10))
+    assert reasons(rig) == {}
+    rig.feed(["kept", "lost"], 2000, 110 * interval, interval, referenced=np.tile([True, False], 2000))
+    assert reasons(rig) == {"lost": ["needs_recalibration"]}
+
+
+def test_a_swapped_sensor_is_changed_for_a_day_of_its_own_time():
+    rig = Rig()
+    rig.feed(["same", "swapped"], 300)
+    rig.feed(["same", "swapped"], 200, start=18_000, offset=np.tile([0, 30], 200))
+    assert reasons(rig) == {"swapped": ["changed"]}
+    rig.feed(["same", "swapped"], 1440, start=30_000, offset=np.tile([0, 30], 1440))
+    assert reasons(rig) == {}
+
+
+def test_the_fleet_is_sorted_by_reason_and_then_by_error():
+    rig = Rig(model={"adaptive": False, "tolerance": 20.0})
+    keys = ["quiet", "rough", "stopped", "wide", "lying"]
+    rig.feed(keys, 2000, noise=np.tile([0.1, 3, 0.1, 30, 0.01], 2000))
+    keys.remove("stopped")
+    rig.feed(keys, 50, 120_000, noise=np.tile([0.1, 3, 30, 0.1], 50))
+    rig.wait(12)
+    fleet = api.fleet(rig.board, {})
+    assert [sensor["key"] for sensor in fleet["sensors"]] == ["lying", "wide", "stopped", "rough", "quiet"]
+    assert fleet["attention"] == dict(zip(REASONS, [1, 1, 1, 0], strict=True))
+    assert fleet["in_need"] == 3

@@ -1,0 +1,184 @@
+import math
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from streamer.monitor import metrics
+from streamer.monitor.exposition import expose
+from streamer.tally import Tally
+from tests.monitor.prometheus import program
+from tests.monitor.rig import MARKUP, Rig
+from tests.support import ROOT
+
+TEXTBOOK = {"adaptive": False}
+
+
+def names(count, prefix="s"):
+    return [f"{prefix}{index}" for index in range(count)]
+
+
+def test_a_keys_series_are_those_of_least_squares():
+    rig = Rig(model=TEXTBOOK)
+    readings = rig.readings(["a"] * 80, 60 * np.arange(80))
+    rig.commit(readings)
+    rig.commit(last := rig.readings(["a"], 60 * 89, referenced=False))
+    rig.wait(5)
+
+    basis, at_last = np.column_stack([np.ones(80), readings.x]), np.array([1, last.x[0, 0]])
+    mean, (squares,), *_ = np.linalg.lstsq(basis, readings.y)
+    covariance = squares / 78 * np.linalg.inv(basis.T @ basis)
+    model_variance, student = at_last @ covariance @ at_last, 78 / 76
+    assert list(rig.by("streamer_key_coefficient", "term").items()) == [
+        ("intercept", pytest.approx(mean[0])),
+        ("x", pytest.approx(mean[1])),
+    ]
+    errors = rig.by("streamer_key_coefficient_std_error", "term")
+    assert list(errors.values()) == pytest.approx(np.sqrt(np.diag(covariance)))
+    assert rig.value("streamer_key_noise_std") == pytest.approx(math.sqrt(squares / 78))
+    assert rig.value("streamer_key_model_std") == pytest.approx(math.sqrt(student * model_variance))
+    predictive_variance = student * (squares / 78 + model_variance)
+    assert rig.value("streamer_key_predictive_std") == pytest.approx(math.sqrt(predictive_variance))
+    entropy = np.linalg.slogdet(2 * math.pi * math.e * covariance)[1] / 2
+    assert rig.value("streamer_key_entropy_nats") == pytest.approx(entropy)
+    assert rig.value("streamer_key_references") == 80
+    assert rig.value("streamer_key_reading_age_seconds") == 5
+    assert rig.value("streamer_key_reference_age_seconds") == 605
+
+
+def test_the_exposition_passes_promtool_and_holds_just_what_is_declared():
+    rig = Rig(model={"tolerance": 0.1})
+    rig.feed([MARKUP, "b"], 60)
+    rig.board.set_lag({("readings", 0): 3})
+    text = expose(rig.board)
+    linted = subprocess.run([program("promtool"), "check", "metrics"], input=text, capture_output=True)
+    assert (linted.returncode, linted.stdout + linted.stderr) == (0, b"")
+    assert set(rig.by("streamer_key_status", "key")) == {MARKUP, "b"}
+    served = {
+        each.name.removesuffix("_bucket") for each in rig.samples() if each.name.startswith("streamer_")
+    }
+    served -= {name for name in served if name.endswith(("_count", "_sum"))}
+    assert served == {metric.name for metric in (*metrics.SERVICE, *metrics.FLEET, *metrics.KEY)}
+
+
+def test_the_manual_lists_every_metric():
+    assert metrics.markdown() in (ROOT / "docs/monitoring.md").read_text(), (
+        "run python -m streamer.monitor.metrics"
+    )
+
+
+def test_an_undefined_figure_has_no_series_and_is_in_no_bucket():
+    rig = Rig()
+    rig.feed(["new"], referenced=False)
+    assert not any(math.isnan(each.value) for each in rig.samples())
+    assert rig.by("streamer_key_predictive_std", "key") == {}
+    assert rig.by("streamer_fleet_predictive_std_bucket", "le")["+Inf"] == 0
+    assert rig.by("streamer_keys", "status")["warming_up"] == 1
+
+
+def test_work_shows_only_once_it_is_committed():
+    rig = Rig()
+    rig.feed(["a"], 40)
+    before = [each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))]
+    rig.pipelines[0].process(rig.readings(["a", "b"], 9000))
+    assert [
+        each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))
+    ] == before
+    rig.board.aborted()
+    rig.board.committed([Tally(2, 3, Counter(bad_json=4), Counter(learned=5))], 0.015, None)
+    assert rig.value("streamer_events_total") == 42
+    assert rig.value("streamer_skipped_total") == 3
+    assert rig.value("streamer_aborts_total") == 1
+    assert rig.by("streamer_rejects_total", "reason")["bad_json"] == 4
+    assert rig.by("streamer_references_total", "outcome")["learned"] == 5
+    commits = rig.by("streamer_commit_seconds_bucket", "le")
+    assert (commits["0.002"], commits["0.005"], commits["0.02"], commits["+Inf"]) == (0, 1, 2, 2)
+    assert rig.value("streamer_latency_seconds_count") == 1
+
+
+def test_distributions_count_every_key_and_add_up_across_workers():
+    whole, halves = Rig(2, http={"max_key_series": 0}), [Rig(), Rig()]
+    for partition, half in enumerate(halves):
+        keys = names(100, f"p{partition}-") * 20
+        readings = whole.readings(keys, np.arange(2000), noise=np.tile(np.geomspace(0.01, 100, 100), 20))
+        whole.commit(readings, partition)
+        half.commit(readings)
+    for metric in metrics.DISTRIBUTIONS:
+        values = [
+            value for half in halves for value in half.by(metric.name.replace("fleet", "key"), "key").values()
+        ]
+        first, second = (half.by(f"{metric.name}_bucket", "le") for half in halves)
+        assert len(values) == 200
+        for bound, count in whole.by(f"{metric.name}_bucket", "le").items():
+            assert count == first[bound] + second[bound] == sum(value <= float(bound) for value in values)
+
+
+@pytest.mark.parametrize("features", [1, 31])
+def test_a_large_fleet_shows_its_neediest_and_pinned_keys_under_the_cap(features):
+    rig = Rig(
+        2,
+        input={"features": [f"x[0:{features}]"]},
+        model=TEXTBOOK | {"tolerance": 100.0, "noise_variance": 1.0, "prior_precision": 1e-6},
+        http={"pinned_keys": ["s777", "absent"]},
+    )
+    rig.feed(names(5000), 3)
+    rig.feed(["t0"], 200, partition=1)
+    rig.feed(["t0"], 60, start=20_000, partition=1, offset=1000)
+    samples = rig.samples()
+    assert 2500 < sum("key" in each.labels for each in samples) <= 5000
+    assert len(samples) < 6000
+    assert {"s777", "t0"} <= set(rig.by("streamer_key_status", "key"))
+    assert rig.needing("coverage_lost") == {"t0"}
+    assert sum(rig.by("streamer_keys", "status").values()) == 5001
+
+
+def test_healthy_keys_do_not_churn_through_the_cap_but_a_far_worse_one_gets_in():
+    rig = Rig(model=TEXTBOOK, http={"max_key_series": 360})
+    rig.feed(names(200), 100)
+    shown = set(rig.by("streamer_key_status", "key"))
+    rig.feed(names(200), 100, start=6000)
+    assert set(rig.by("streamer_key_status", "key")) == shown
+    rig.feed(["noisy"], 200, noise=5)
+    assert set(rig.by("streamer_key_status", "key")) - shown == {"noisy"}
+
+
+def test_a_lost_partitions_series_vanish_at_once():
+    rig = Rig(2)
+    rig.feed(["kept"], 20)
+    rig.feed(["lost"], 20, partition=1)
+    rig.board.disown(1)
+    assert {each.labels["key"] for each in rig.samples() if "key" in each.labels} == {"kept"}
+    assert sum(rig.by("streamer_keys", "status").values()) == 1
+    assert rig.by("streamer_fleet_noise_std_bucket", "le")["+Inf"] == 1
+
+
+def test_a_reset_keys_series_vanish():
+    rig = Rig()
+    rig.feed(["a", "b"], 20)
+    rig.reset("a")
+    assert set(rig.by("streamer_key_status", "key")) == {"b"}
+    assert sum(rig.by("streamer_keys", "status").values()) == 1
+
+
+def test_a_large_census_is_spread_over_turns_and_loses_nothing_when_interrupted():
+    rig = Rig(2)
+    rig.pipelines[0].process(rig.readings(names(60_000), 0))
+    rig.now += 0.05
+    rig.board.settle()
+    assert sum(rig.by("streamer_keys", "status").values()) == 0
+    rig.board.disown(1)
+    for _ in range(300):
+        rig.now += 0.2
+        rig.board.settle()
+    assert sum(rig.by("streamer_keys", "status").values()) == 60_000
+
+
+def test_the_loop_spends_no_more_than_its_share_on_a_large_fleet():
+    rig = Rig()
+    rig.feed(names(60_000))
+    before = rig.value("streamer_monitor_seconds_total")
+    for _ in range(1000):
+        rig.now += 0.2
+        rig.board.settle()
+    assert rig.value("streamer_monitor_seconds_total") - before < 0.01 * rig.now
