@@ -13,7 +13,6 @@ from streamer.model.posteriors import Posteriors
 from streamer.model.results import STATUSES, Floats, Posterior, Predictions
 from streamer.monitor.attention import REASONS
 from streamer.monitor.board import Board
-from streamer.monitor.exposition import detach
 from streamer.monitor.recent import COLUMNS
 from streamer.monitor.watch import Sensors
 
@@ -67,7 +66,10 @@ def fetch_sensor(board: Board, key: str) -> Sensor:
         )
 
     sensors, posterior, state, recent = _ask(board, copy)
-    return Sensor(sensors.records()[0], posterior, detach(board.settings.spec, state), *recent)
+    model = Posteriors(board.settings.spec)
+    model.add(1)
+    model.write([0], state)
+    return Sensor(sensors.records()[0], posterior, model, *recent)
 
 
 def fleet(board: Board, query: Query) -> Json:

@@ -26,9 +26,9 @@ from streamer.tally import Tally
 Answer = TypeVar("Answer")
 
 _CENSUS_INTERVAL = 1.0
-_BUSY_SHARE = 0.025
-_IDLE_SHARE = 0.005
-_SHORTEST_TURN = 0.002
+# The share of the loop's time that the census may take, and the seconds that it may take at once.
+_BUSY_PACE = (0.025, 0.002)
+_IDLE_PACE = (0.005, 0.010)
 _MOST_SAVED = 0.25
 """Seconds of unused allowance that may be kept, so that a change of partitions shows soon."""
 
@@ -115,12 +115,11 @@ class Board:
         self.beat()
         elapsed, self._settled = self._beaten - self._settled, self._beaten
         self._listening.tick(self._settled, self.ready, sum(self.lag.values()))
-        earned = elapsed * (_BUSY_SHARE if self._busy else _IDLE_SHARE)
-        self._allowance, self._busy = min(self._allowance + earned, _MOST_SAVED), False
+        share, turn = _BUSY_PACE if self._busy else _IDLE_PACE
+        self._allowance, self._busy = min(self._allowance + share * elapsed, _MOST_SAVED), False
         if self._allowance > 0 and (self._counting or self._settled >= self._census_due):
-            self._allowance -= self._count_for(
-                min(self._allowance, max(_SHORTEST_TURN, elapsed * _BUSY_SHARE))
-            )
+            # After a long transaction a longer turn delays nothing much, and keeps up the share.
+            self._allowance -= self._count_for(min(self._allowance, max(turn, share * elapsed)))
         for _ in range(self._questions.qsize()):
             question, answer = self._questions.get()
             if answer.set_running_or_notify_cancel():

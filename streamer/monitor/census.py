@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ _CLOCKS_SAMPLED = 4096
 _INCUMBENT = 1.0
 """In log2 of the error: a key must be twice as bad to displace one that is shown, so series do not churn."""
 _PINNED = 1e9
+_REWORKED = 24
+"""Coefficients cost a thousand times a key's summary, so a census brings only so many up to date."""
 
 
 @dataclass(slots=True)
@@ -48,13 +50,23 @@ class Counts:
 
 
 @dataclass(frozen=True, slots=True)
+class Coefficients:
+    mean: list[float]
+    std_error: list[float]
+    version: tuple[int, str]
+    """The key's count of references and its entropy, which change whenever the posterior does."""
+    census: int
+    """The number of the census that worked these out."""
+
+
+@dataclass(frozen=True, slots=True)
 class Share:
     """One partition's part of a census."""
 
     counts: Counts
     shown: Sensors
-    states: Floats
-    """A copy of the model's row for each key shown."""
+    coefficients: Mapping[str, Coefficients]
+    """Of the keys shown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +75,11 @@ class Census:
 
     shares: Mapping[int, Share] = field(default_factory=dict)
     fleet_time: float = np.nan
+    number: int = 0
 
     def without(self, partition: int) -> "Census":
-        return Census(
-            {held: share for held, share in self.shares.items() if held != partition}, self.fleet_time
-        )
+        shares = {held: share for held, share in self.shares.items() if held != partition}
+        return replace(self, shares=shares)
 
     def counts(self) -> Counts:
         total = Counts()
@@ -86,7 +98,7 @@ def take_census(
     now = fleet_time(np.concatenate([np.zeros(0), *(watch.clocks(stride) for watch in watches)]))
 
     counts = {watch.partition: Counts() for watch in watches}
-    best = np.zeros((3, 0))  # rank, partition and slot of each candidate
+    best = np.zeros((3, 0))  # The rank, partition and slot of each candidate.
     for watch in watches:
         share = previous.shares.get(watch.partition)
         favoured = [
@@ -103,17 +115,44 @@ def take_census(
             best = _highest(np.hstack([best, [ranks, np.full(len(slots), watch.partition), slots]]), limit)
             yield
 
-    shares = {}
+    shown = {}
     for watch in watches:
         slots = best[2, best[1] == watch.partition].astype(np.int64)
         keys = [key for key in map(watch.pipeline.keys.__getitem__, slots.tolist()) if key is not None]
-        slots = watch.slots_of(keys)
-        shares[watch.partition] = Share(
-            counts[watch.partition], watch.look(keys, now), watch.pipeline.posteriors.read(slots)
-        )
-        watch.follow_many(slots, len(slots) / max(limit, 1))
+        shown[watch] = watch.look(keys, now)
+        watch.follow_many(watch.slots_of(keys), len(keys) / max(limit, 1))
         yield
-    return Census(shares, now)
+
+    coefficients = yield from _work_out_coefficients(shown, previous)
+    shares = {
+        each.partition: Share(counts[each.partition], shown[each], coefficients[each]) for each in watches
+    }
+    return Census(shares, now, previous.number + 1)
+
+
+def _work_out_coefficients(
+    shown: Mapping[Watch, Sensors], previous: Census
+) -> Generator[None, None, dict[Watch, dict[str, Coefficients]]]:
+    """For every key that is newly shown, and for the changed ones that have waited longest."""
+    found: dict[Watch, dict[str, Coefficients]] = {}
+    new, changed = [], []
+    for watch, sensors in shown.items():
+        known = share.coefficients if (share := previous.shares.get(watch.partition)) else {}
+        found[watch] = {key: known[key] for key in sensors.keys if key in known}
+        versions = zip(sensors.columns["n"].tolist(), map(float.hex, sensors.columns["entropy"]), strict=True)
+        for key, version in zip(sensors.keys, versions, strict=True):
+            if key not in known:
+                new.append((watch, key, version))
+            elif known[key].version != version:
+                changed.append((watch, key, version))
+    changed.sort(key=lambda each: found[each[0]][each[1]].census)
+    for watch, key, version in new + changed[:_REWORKED]:
+        if key in watch.pipeline.slots:
+            posterior = watch.pipeline.posterior(key)
+            figures = posterior.mean.tolist(), posterior.std_error.tolist()
+            found[watch][key] = Coefficients(*figures, version, previous.number + 1)
+            yield
+    return found
 
 
 def _held(watch: Watch, keys: Sequence[str]) -> Integers:

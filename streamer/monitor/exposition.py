@@ -6,13 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import prometheus_client
 
 from streamer.events.columns import REASONS as REJECT_REASONS
-from streamer.model.posteriors import Posteriors
-from streamer.model.results import STATUSES, Floats
-from streamer.model.spec import ModelSpec
+from streamer.model.results import STATUSES
 from streamer.monitor import metrics
 from streamer.monitor.attention import REASONS
 from streamer.monitor.board import Board, Histogram
@@ -32,24 +29,17 @@ def expose(board: Board) -> bytes:
     return prometheus_client.generate_latest(registry)
 
 
-def detach(spec: ModelSpec, states: Floats) -> Posteriors:
-    """Posteriors of their own for copied rows, which any thread may then use."""
-    posteriors = Posteriors(spec)
-    posteriors.add(len(states))
-    posteriors.write(np.arange(len(states)), states)
-    return posteriors
-
-
 class _Scrape:
     def __init__(self, board: Board) -> None:
         self._board = board
 
     def collect(self) -> Iterator[Family]:
         census = self._board.census
-        for families in (self._service(), self._fleet(census), self._keys(census)):
-            for family in families:
-                yield family
-                _give_way()
+        yield from self._service()
+        yield from self._fleet(census)
+        for family in self._keys(census):
+            yield family
+            time.sleep(0)  # These are long: let the loop have the interpreter without waiting for a switch.
 
     def _service(self) -> Iterator[Family]:
         board, totals = self._board, self._board.totals
@@ -88,17 +78,11 @@ class _Scrape:
         yield self._family(metrics.KEY_STATUS, [(sensor["key"], sensor["status"], 1) for sensor in sensors])
         needs = [(sensor["key"], reason, 1) for sensor in sensors for reason in sensor["attention"]]
         yield self._family(metrics.KEY_ATTENTION, needs)
-        means, errors = [], []
+        terms, means, errors = self._board.settings.spec.terms, [], []
         for share in census.shares.values():
-            posteriors = detach(self._board.settings.spec, share.states)
-            for slot, key in enumerate(share.shown.keys):
-                posterior = posteriors.posterior(slot)
-                for term, mean, error in zip(
-                    posterior.terms, posterior.mean, posterior.std_error, strict=True
-                ):
-                    means.append((key, term, mean))
-                    errors.append((key, term, error))
-                _give_way()
+            for key, known in share.coefficients.items():
+                means += [(key, *pair) for pair in zip(terms, known.mean, strict=True)]
+                errors += [(key, *pair) for pair in zip(terms, known.std_error, strict=True)]
         yield self._family(metrics.COEFFICIENT, means)
         yield self._family(metrics.STD_ERROR, errors)
 
@@ -127,8 +111,3 @@ class _Scrape:
         family.add_sample(f"{metric.name}_count", {"fleet": self._board.settings.name}, cumulative[-1])
         family.add_sample(f"{metric.name}_sum", {"fleet": self._board.settings.name}, histogram.total)
         return family
-
-
-def _give_way() -> None:
-    """Let the loop have the interpreter now, and not only after the switch interval of 5 ms."""
-    time.sleep(0)

@@ -143,6 +143,16 @@ def test_healthy_keys_do_not_churn_through_the_cap_but_a_far_worse_one_gets_in()
     assert set(rig.by("streamer_key_status", "key")) - shown == {"noisy"}
 
 
+def test_every_keys_coefficients_come_up_to_date_within_a_few_counts():
+    rig = Rig(2, model=TEXTBOOK)
+    for offset in (0, 10):
+        for partition in (0, 1):
+            rig.feed(names(40, f"p{partition}-"), 20, partition=partition, offset=offset)
+    rig.wait(3)
+    slopes = {key: pipeline.posterior(key).mean[1] for pipeline in rig.pipelines for key in pipeline.slots}
+    assert rig.by("streamer_key_coefficient", "key") == slopes
+
+
 def test_a_lost_partitions_series_vanish_at_once():
     rig = Rig(2)
     rig.feed(["kept"], 20)
