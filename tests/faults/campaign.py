@@ -45,13 +45,7 @@ def play(round, bootstrap, folder, launcher=STREAMER):
             Trial(address, folder, round.client, round.shape, round.seed, launcher=launcher)
         )
         trial.cluster = cluster
-        trial.feed.send_strangers(200)
-        trial.feed.send(20)
-        trial.feed.start()
-        trial.start("a")
-        # A proxy accepts connections for a dead broker, so one worker should meet the real refusal.
-        trial.start("b", proxied=not cluster)
-        trial.recovers()
+        trial.start_fleet()
         choose, recoveries = random.Random(round.seed), []
         for fault in round.faults:
             try:

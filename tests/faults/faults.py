@@ -12,7 +12,9 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from tests.faults.feed import CODECS, PARTITIONS
 from tests.faults.link import IN_RESTORE, IN_TRANSACTION
 from tests.faults.trial import SESSION_SECONDS
-from tests.harness import admin_client, read_topic, unique_name
+from tests.harness import admin_client, read_topic
+
+UPSTREAM_STEPS = 3
 
 
 def kill(trial, choose, moment):
@@ -65,6 +67,18 @@ def stall(trial, choose, moment, rejoin_first=False):
         trial.advances()
     if rejoin_first:
         time.sleep(SESSION_SECONDS)
+    trap.release()
+
+
+def stall_briefly(trial, choose, moment):
+    """Wake the worker once it is evicted, but while its transaction lives and may still commit."""
+    victim = choose.choice("ab")
+    trap = trial.catch(victim, moment)
+    time.sleep(0.5)  # Its requests on other connections go on ahead.
+    with trial.stalled(victim):
+        time.sleep(SESSION_SECONDS)
+        trial.wait_for(lambda: trial.members() == 1, "the eviction")
+        time.sleep(2)
     trap.release()
 
 
@@ -157,19 +171,18 @@ def compact_state(trial, choose):
 
 def abort_upstream(trial, choose, codec):
     """Two producers' transactions overlap: one aborts, one commits, and a worker dies behind them."""
-    producers = [
-        trial.feed.producer({"transactional.id": unique_name(), "compression.type": codec, "linger.ms": 50})
-        for _ in range(2)
-    ]
-    for producer in producers:
-        producer.init_transactions(60)
-        producer.begin_transaction()
-        trial.feed.send(3, producer)
+    aborting, committing = open_upstream(trial, codec), open_upstream(trial, codec)
     victim = choose.choice("ab")
-    producers[0].abort_transaction(60)
+    aborting.abort_transaction(60)
     trial.kill(victim)
-    producers[1].commit_transaction(60)
+    committing.commit_transaction(60)
     trial.start(victim)
+
+
+def open_upstream(trial, codec):
+    producer = trial.feed.transaction({"compression.type": codec, "linger.ms": 50})
+    trial.feed.send(UPSTREAM_STEPS, producer)
+    return producer
 
 
 def restart(trial, label):
@@ -187,9 +200,7 @@ def restart_until(trial, label, moment):
 
 def begin_in_state(trial):
     """Open a transaction that, were it ever read, would wreck every partition's state."""
-    intruder = trial.feed.producer({"transactional.id": unique_name(), "transaction.timeout.ms": 600_000})
-    intruder.init_transactions(60)
-    intruder.begin_transaction()
+    intruder = trial.feed.transaction({})
     for partition in range(PARTITIONS):
         for name in ("model", "progress"):
             intruder.produce(trial.topic("state"), b"never committed", name, partition)
@@ -216,6 +227,7 @@ FAULTS = {
     "SIGTERM in a transaction": terminate,
     **_at(IN_TRANSACTION, "stall", stall),
     **_at(["before the first write", "before the offsets"], "stall, then rejoin,", stall, rejoin_first=True),
+    **_at(["before the state", "before the offsets", "before the commit"], "brief stall", stall_briefly),
     "stall at random": stall_at_random,
     "stall in a restore": stall_in_restore,
     **_at(IN_TRANSACTION, "lost message", lose_message),

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from confluent_kafka import Producer
 
-from tests.harness import QUICK
+from tests.harness import QUICK, unique_name
 
 PARTITIONS = 4
 SENSORS = [f"sensor-{number}" for number in range(24)]
@@ -32,7 +32,7 @@ class Feed:
     def __init__(self, bootstrap, name, shape, seed):
         self._bootstrap, self._name, self._shape = bootstrap, name, shape
         self._random = random.Random(seed)
-        self._producer = self.producer({"enable.idempotence": True})
+        self._producer = self._connect({"enable.idempotence": True})
         self._partitions = PARTITIONS
         self._levels = []
         self._lock = threading.Lock()
@@ -43,7 +43,16 @@ class Feed:
     def next_time(self):
         return START_MS + len(self._levels) * STEP_MS
 
-    def producer(self, properties):
+    def transaction(self, properties):
+        """Another producer, with a transaction open."""
+        producer = self._connect(
+            {"transactional.id": unique_name(), "transaction.timeout.ms": 600_000} | properties
+        )
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        return producer
+
+    def _connect(self, properties):
         common = {"bootstrap.servers": self._bootstrap, "metadata.recovery.strategy": "none"}
         return Producer(common | QUICK | properties)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.faults.oracle import judge
 from tests.faults.secured import PASSWORD
 from tests.faults.trial import Trial
 from tests.harness import write_config
@@ -13,7 +14,7 @@ def test_a_worker_runs_on_a_secured_listener(secured, client, listener):
     with Trial(secured.cluster.bootstrap, secured.folder, client, kafka=secured.access(listener)) as trial:
         trial.feed.send(10)
         assert PASSWORD not in trial.run()
-        assert trial.judge() > 0
+        judge(trial.bootstrap, trial.config)
 
 
 def refusal(secured, client, name, access):

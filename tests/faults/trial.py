@@ -13,8 +13,10 @@ from tests.faults.link import Link
 from tests.faults.oracle import judge
 from tests.harness import (
     Worker,
+    admin_client,
     create_topic,
     delete_topics,
+    end_offsets,
     partition_count,
     reader,
     unique_name,
@@ -23,6 +25,8 @@ from tests.harness import (
 from tests.support import STREAMER, wait_for
 
 SESSION_SECONDS = 3
+TIMEOUTS = {"session_timeout": f"{SESSION_SECONDS}s", "transaction_timeout": "8s"}
+"""A transaction outlasts a session here, so that fencing, and not its timeout, must stop a stalled worker."""
 PATIENCE_SECONDS = 150
 """Far more than any recovery needs, even on a busy machine: this decides "stuck", not "slow"."""
 
@@ -33,20 +37,19 @@ class Trial:
     cluster = None
     """Set where the brokers are the trial's own, to harm."""
 
-    def __init__(self, bootstrap, folder, client, shape="plain", seed=0, *, launcher=STREAMER, kafka=None):
-        self.bootstrap, self.name, self.launcher = bootstrap, unique_name(), launcher
+    def __init__(self, bootstrap, folder, client, shape="plain", seed=0, *, launcher=STREAMER, **sections):
+        """`sections` of the configuration replace those of the shape."""
+        self.bootstrap, self.name, self._launcher = bootstrap, unique_name(), launcher
         self.workers, self.links = {}, {}
         self.feed = Feed(bootstrap, self.name, shape, seed)
         self.folder = Path(folder, self.name)
         self.folder.mkdir()
-        sections = dict(SHAPES[shape])
-        if "reference" in sections:
-            sections["reference"] = sections["reference"] | {"topic": self.topic("reference")}
-        kafka = {"session_timeout": f"{SESSION_SECONDS}s"} if kafka is None else kafka
-        self.config = write_config(
-            self.folder, bootstrap, self.name, **sections, kafka={"client": client} | kafka
-        )
+        sections = SHAPES[shape] | {"kafka": TIMEOUTS} | sections
+        sections["kafka"] = sections["kafka"] | {"client": client}
         self._joined = "reference" in sections
+        if self._joined:
+            sections["reference"] = sections["reference"] | {"topic": self.topic("reference")}
+        self.config = write_config(self.folder, bootstrap, self.name, **sections)
         self._cleanup = ExitStack()
         self._output = None
         self._newest = dict.fromkeys(SENSORS, 0)
@@ -80,9 +83,19 @@ class Trial:
             environment["STREAMER_KAFKA__WORKER_ID"] = label
         if proxied:
             environment["STREAMER_KAFKA__BOOTSTRAP_SERVERS"] = self.link(label).bootstrap
-        worker = Worker(self.config, *arguments, env=environment | (env or {}), launcher=self.launcher)
+        worker = Worker(self.config, *arguments, env=environment | (env or {}), launcher=self._launcher)
         self.workers[label] = self._cleanup.enter_context(worker)
         return worker
+
+    def start_fleet(self):
+        """Start the input, with a backlog, and workers "a" and "b"; return once both are at work."""
+        self.feed.send_strangers(200)
+        self.feed.send(20)
+        self.feed.start()
+        self.start("a")
+        # A proxy accepts connections for a dead broker, so one worker should meet the real refusal.
+        self.start("b", proxied=not self.cluster)
+        self.recovers()
 
     def kill(self, label):
         self.workers.pop(label).kill()
@@ -91,9 +104,9 @@ class Trial:
         self.workers.pop(label).stop(seconds=PATIENCE_SECONDS)
 
     def run(self, status=0):
-        """Run one more worker until it has drained the input or given up, and return its log."""
-        self.start("once", "--drain", stable=False, proxied=False)
-        return self.workers.pop("once").wait(status, PATIENCE_SECONDS)
+        """Run worker "a" until it has drained the input or given up, and return its log."""
+        self.start("a", "--drain", proxied=False)
+        return self.workers.pop("a").wait(status, PATIENCE_SECONDS)
 
     @contextmanager
     def stalled(self, label):
@@ -119,10 +132,28 @@ class Trial:
 
         return wait_for(met, PATIENCE_SECONDS, what)
 
-    def advances(self, sensors=SENSORS, since=None):
+    def catches_up(self):
+        """Wait until the group has committed all that is in the input."""
+        topic = self.topic("in")
+        ends = [
+            TopicPartition(topic, *end) for end in enumerate(end_offsets(self.bootstrap, topic)) if end[1]
+        ]
+        with reader(self.bootstrap, "read_uncommitted", self.name) as group:
+
+            def caught_up():
+                committed = group.committed(ends, 60)
+                return all(at.offset >= end.offset for at, end in zip(committed, ends, strict=True))
+
+            self.wait_for(caught_up, "the group to catch up")
+
+    def members(self):
+        admin = admin_client(self.bootstrap)
+        return len(admin.describe_consumer_groups([self.name])[self.name].result(60).members)
+
+    def advances(self):
         """Wait until each sensor has a committed prediction for a reading not yet sent. Returns the wait."""
-        started, since = time.monotonic(), self.feed.next_time if since is None else since
-        self.wait_for(lambda: set(sensors) <= self.predicted(since), "every partition to advance")
+        started, since = time.monotonic(), self.feed.next_time
+        self.wait_for(lambda: self.predicted(since) == set(SENSORS), "every partition to advance")
         return time.monotonic() - started
 
     def recovers(self):
@@ -148,16 +179,14 @@ class Trial:
                 self._newest[prediction["key"]] = prediction["time"]
         return {sensor for sensor in SENSORS if self._newest[sensor] >= since}
 
-    def verdict(self):
-        """End the input and the workers, and judge all that they committed."""
+    def finish(self):
+        """End the input and the workers, and drain what is left."""
         self.feed.stop()
         self.feed.send(0)
-        for worker in self.workers.values():
-            worker.process.terminate()
         for label in list(self.workers):
-            self.workers.pop(label).wait(0, PATIENCE_SECONDS)
+            self.kill(label)
         self.run()
-        return self.judge()
 
-    def judge(self):
+    def verdict(self):
+        self.finish()
         return judge(self.bootstrap, self.config)
