@@ -8,7 +8,7 @@ from streamer.events.cells import ABSENT_WORDS, Cells, spelled_number
 from streamer.events.header import Header, split_lines
 from streamer.events.layout import MAX_CELL_LENGTH, Layout
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
+_LABEL = pa.dictionary(pa.int32(), pa.string())
 _NO_DECIMAL_MARK = "\x01"
 
 
@@ -20,13 +20,14 @@ def regular_columns(
         data = text.encode()
     except UnicodeEncodeError:
         return None
-    count = _count_regular_lines(data, header.separator)
-    if count is None:
+    count = _count_regular_lines(data, header)
+    if count is None or len(set(header.positions.values())) < len(header.positions):
         return None
     quantities = set(layout.options.quantities) - {*layout.labels, *layout.options.time, *layout.end}
     for numeric in (quantities | _epoch_fields(text, header, layout), set()):
+        types = dict.fromkeys(header.positions, pa.string()) | dict.fromkeys(layout.labels, _LABEL)
         try:
-            columns = _read(data, header, numeric, decimal)
+            columns = _read(data, header, types | dict.fromkeys(numeric, pa.float64()), decimal)
         except pa.ArrowInvalid:
             continue
         if columns is not None:
@@ -34,10 +35,10 @@ def regular_columns(
     return None
 
 
-def _count_regular_lines(data: bytes, separator: str) -> int | None:
+def _count_regular_lines(data: bytes, header: Header) -> int | None:
     """None if a line is blank or long, a quote follows a space, or the last line leaves a quote open."""
     if (
-        separator == " "
+        header.separator == " "
         or data.startswith("\N{BYTE ORDER MARK}".encode())
         or _NO_DECIMAL_MARK.encode() in data
     ):
@@ -49,9 +50,9 @@ def _count_regular_lines(data: bytes, separator: str) -> int | None:
         return None
     if b'"' in data:
         last_line = data[starts[-1] : -1].decode()
-        if b' "' in data or len(list(split_lines([last_line, ""], separator))) != 2:
+        if b' "' in data or len(list(split_lines([last_line, ""], header.separator))) != 2:
             return None
-    filler = f'{separator} \t"\n'.encode()
+    filler = f"{header.filler}\n".encode()
     is_filler = np.zeros(256, np.bool_)
     is_filler[list(filler)] = True
     doubtful = is_filler[codes[starts]] & is_filler[codes[ends - 1]]
@@ -71,22 +72,21 @@ def _epoch_fields(text: str, header: Header, layout: Layout) -> set[str]:
     return {name} if position < len(row) and spelled_number(row[position], ".") is not None else set()
 
 
-def _read(data: bytes, header: Header, numeric: set[str], decimal: str | None) -> dict[str, Cells] | None:
-    types = {
-        str(position): pa.float64() if name in numeric else _TEXT
-        for name, position in header.positions.items()
-    }
-    if len(types) < len(header.positions):
-        return None
+def _read(
+    data: bytes, header: Header, types: dict[str, pa.DataType], decimal: str | None
+) -> dict[str, Cells] | None:
     table = csv.read_csv(
         pa.BufferReader(data),
         csv.ReadOptions(
             column_names=list(map(str, range(len(header.names)))), use_threads=False, block_size=len(data) + 1
         ),
-        csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
+        csv.ParseOptions(
+            delimiter=header.separator, quote_char=b'"' in data and '"', newlines_in_values=True
+        ),
         csv.ConvertOptions(
-            column_types=types,
-            include_columns=list(types),
+            column_types={str(position): types[name] for name, position in header.positions.items()},
+            include_columns=list(map(str, header.positions.values())),
+            check_utf8=False,
             null_values=list(ABSENT_WORDS),
             decimal_point=decimal or _NO_DECIMAL_MARK,
         ),
@@ -95,11 +95,13 @@ def _read(data: bytes, header: Header, numeric: set[str], decimal: str | None) -
     for name, position in header.positions.items():
         column = table.column(str(position))
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        if name in numeric:
+        if types[name] == pa.float64():
             columns[name] = column.to_numpy(zero_copy_only=False)
             # pyarrow reads more spellings of NaN and infinity than the cell reader does.
             if np.count_nonzero(np.isfinite(columns[name])) + column.null_count != len(column):
                 return None
+        elif types[name] == pa.string():
+            columns[name] = column.to_numpy(zero_copy_only=False).tolist()
         else:
             # A key that repeats is one object, so later look-ups hash it once.
             columns[name] = column.dictionary.to_numpy(zero_copy_only=False)[

@@ -3,7 +3,7 @@
 import math
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 import msgspec
@@ -20,6 +20,10 @@ Cells = list[Any] | Floats
 ABSENT_WORDS = ("", "NA", "N/A", "#N/A", "NaN", "null", "None", "-")
 _ABSENT = frozenset(word.lower() for word in ABSENT_WORDS)
 _NUMBERS = list[float | None]
+_NUMBER_TYPES = frozenset([float, int, type(None)])
+_LONG_COLUMN = 100
+_PACKED_TYPES = {0xCB: ">f8", 0xCF: ">u8"}
+_VISIBLE_ASCII = bytes(range(0x21, 0x7F))
 
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' \xa0\u202f\u2019])\d{3}(?:\1\d{3})*(?:\.\d*)?", re.ASCII)
@@ -61,47 +65,103 @@ def spelled_number(text: str, decimal: str) -> float | None:
     return None
 
 
-def floats_if_plain(cells: Cells) -> Floats | None:
-    """The cells as an array if each is a number or absent, as they nearly always are."""
+def read_column(
+    cells: Cells,
+    read_cell: Callable[[Any], float],
+    read_texts: Callable[[list[str]], Floats],
+    read_numbers: Callable[[Floats], Floats] = np.asarray,
+) -> Floats:
+    """`read_cell` of each cell, by way of two functions that do the same for many texts or numbers."""
     if isinstance(cells, np.ndarray):
-        return cells
+        return read_numbers(cells)
+    if (numbers := _floats(cells)) is not None:
+        return read_numbers(numbers)
+    if type(cells[0]) is str and set(map(type, cells)) == {str}:
+        return read_texts(cells)
+    odd = [row for row, cell in enumerate(cells) if type(cell) not in _NUMBER_TYPES]
+    rest = cells.copy()
+    for row in odd:
+        rest[row] = None
+    if (numbers := _floats(rest)) is None:  # an integer beyond any float
+        return read_each(read_cell, cells)
+    values = read_numbers(numbers)
+    if texts := [row for row in odd if type(cells[row]) is str]:
+        values[texts] = read_texts([cells[row] for row in texts])
+    values[[row for row in odd if type(cells[row]) is not str]] = np.inf
+    return values
+
+
+def _floats(cells: list[Any]) -> Floats | None:
+    """The cells as an array if each is a number or absent, as they nearly always are."""
     try:
-        return np.fromiter(msgspec.convert(cells, _NUMBERS), np.float64, len(cells))
-    except (msgspec.ValidationError, UnicodeError):
+        if len(cells) >= _LONG_COLUMN and (packed := _packed_floats(cells)) is not None:
+            return packed
+        numbers = msgspec.convert(cells, _NUMBERS)
+    except (msgspec.ValidationError, UnicodeError, OverflowError):
+        return None
+    return np.fromiter(numbers, np.float64, len(numbers))
+
+
+def _packed_floats(cells: list[Any]) -> Floats | None:
+    """A third of the cost for a column of floats, or of integers as large as epoch milliseconds.
+
+    MessagePack writes each of these as a tag and eight bytes, so one call checks and packs them all.
+    """
+    if type(cells[0]) is not float and type(cells[0]) is not int:
+        return None
+    packed = msgspec.msgpack.encode(cells)
+    start = 3 if len(cells) < 1 << 16 else 5
+    tags = packed[start::9]
+    if len(tags) != len(cells) or tags[0] not in _PACKED_TYPES or tags.count(tags[0]) != len(tags):
+        return None
+    return np.ndarray(len(cells), _PACKED_TYPES[tags[0]], packed, start + 1, (9,)).astype(np.float64)
+
+
+def plain_texts(texts: list[str], decimal: str) -> Floats | None:
+    """`spelled_number` of each, if each is empty or has only a sign, digits, the mark and an exponent."""
+    joined = "".join(texts)
+    if joined.encode(errors="replace").translate(None, b"0123456789+-eE" + decimal.encode()):
+        return None
+    if longest(texts) > MAX_CELL_LENGTH:
+        return None
+    if decimal == "," or not all(texts):
+        texts = [text.replace(",", ".") or "nan" for text in texts]
+    try:
+        return np.fromiter(map(float, texts), np.float64, len(texts))
+    except ValueError:
         return None
 
 
+def longest(items: Iterable[Sized]) -> int:
+    """Lengths repeat, and a set takes them in half the time that `max` does."""
+    return max(set(map(len, items)), default=0)
+
+
 def read_each(read: Callable[[Any], float], cells: list[Any]) -> Floats:
-    """Floats stand as they are, and the rest go through `read`. An unusable cell gives infinity."""
-    known: dict[str, float] = {}
+    """An unusable cell gives infinity."""
 
     def attempt(cell: object) -> float:
-        if type(cell) is str and cell in known:
-            return known[cell]
         try:
-            value = read(cell)
+            return read(cell)
         except Unusable:
-            value = math.inf
-        if type(cell) is str:
-            known[cell] = value
-        return value
+            return math.inf
 
-    values = [cell if type(cell) is float else attempt(cell) for cell in cells]
-    return np.fromiter(values, np.float64, len(values))
+    return np.fromiter(map(attempt, cells), np.float64, len(cells))
 
 
 class NumberReader:
     def __init__(self, section: str, decimal: str | None, missing: tuple[float | str, ...] = ()) -> None:
         self._section = section
         self._decimal = decimal
-        self._missing_words = {code.strip() for code in missing if isinstance(code, str)}
-        codes = (spelled_number(code, decimal or ".") if isinstance(code, str) else code for code in missing)
-        self.missing_codes = [code for code in codes if code is not None]
+        self._missing_words = {code for code in missing if isinstance(code, str)}
 
     def column(self, cells: Cells) -> Floats:
         """NaN where a cell is absent, and infinity where `cell` refuses it."""
-        values = floats_if_plain(cells)
-        return read_each(self.cell, list(cells)) if values is None else values
+        return read_column(cells, self.cell, self._texts)
+
+    def _texts(self, texts: list[str]) -> Floats:
+        values = plain_texts(texts, self._decimal or ".")
+        return read_each(self.cell, texts) if values is None else values
 
     def cell(self, cell: object) -> float:
         if cell is None:
@@ -138,9 +198,9 @@ def name_of(cell: object) -> str:
     elif isinstance(cell, bool):
         name = str(cell).lower()
     elif isinstance(cell, int):
-        name = str(cell) if cell.bit_length() < 4 * MAX_KEY_BYTES else "9" * (MAX_KEY_BYTES + 1)
+        name = str(cell)
     elif isinstance(cell, float) and math.isfinite(cell):
-        name = repr(cell).removesuffix(".0")
+        name = repr(float(cell)).removesuffix(".0")
     else:
         raise Unusable("is neither text nor a number")
     return checked_name(name)
@@ -160,12 +220,10 @@ def names_of(cells: Cells) -> tuple[list[str], dict[int, Unusable]]:
     """`name_of` each cell, with "" and the cause where it refuses one."""
     assert isinstance(cells, list)
     try:
-        joined = "".join(cells)
-        # Printable ASCII with no space needs no trimming, and has a byte a character.
-        if joined.isascii() and joined.isprintable() and " " not in joined:
-            if len(joined) <= MAX_KEY_BYTES or max(map(len, cells)) <= MAX_KEY_BYTES:
-                return cells, {}
-    except TypeError:
+        # Visible ASCII needs no trimming, and has a byte a character.
+        if not "".join(cells).encode().translate(None, _VISIBLE_ASCII) and longest(cells) <= MAX_KEY_BYTES:
+            return cells, {}
+    except (TypeError, UnicodeEncodeError):
         pass
     names, causes = [], {}
     known: dict[str | int | None, str] = {None: ""}

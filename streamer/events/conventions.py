@@ -14,7 +14,7 @@ from streamer.errors import ConfigurationError
 from streamer.events.cells import show, spelled_number
 from streamer.events.layout import MAX_CELL_LENGTH, Layout
 from streamer.events.records import RecordReader, Table
-from streamer.events.times import DateOrder, date_orders
+from streamer.events.spellings import DateOrder, date_orders
 
 MAX_WAITING_ROWS = 200_000
 
@@ -72,12 +72,13 @@ class Conventions:
                     continue
                 marks = [mark for mark in ".," if spelled_number(cell.strip(), mark) is not None]
                 # Those who write 1.234 for a thousand do not separate their columns with commas.
-                if len(marks) == 1 or (marks and self._separator in ", " and "." in cell):
+                if len(marks) == 1 or (marks and self._separator in (",", " ") and "." in cell):
                     yield marks[0]
                 elif marks and not self._decimal_doubt:
                     self._decimal_doubt = (
-                        f"line {table.origins[row]}: {name} is {show(cell)}, and the file does not show whether "
-                        f'that mark is for decimals or thousands; set {self._layout.section}.decimal to "." or ","'
+                        f"line {table.origins[row]}: {name} is {show(cell)}, and the file does not show "
+                        "whether that mark is for decimals or thousands; "
+                        f'set {self._layout.section}.decimal to "." or ","'
                     )
 
     def _vote_on_order(self, table: Table) -> None:
@@ -103,9 +104,9 @@ class Conventions:
                 yield from orders
             elif orders:
                 self._order_doubt = self._order_doubt or (
-                    f"line {table.origins[row]}: {' and '.join(names)} is {show(text)}, and the file does not "
-                    f"show whether the day or the month is first; set {self._layout.section}.time_format, "
-                    'as "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
+                    f"line {table.origins[row]}: {' and '.join(names)} is {show(text)}, and the file "
+                    "does not show whether the day or the month is first; "
+                    f'set {self._layout.section}.time_format, as "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"'
                 )
             elif text[:1].isdigit() and not self._order_doubt:
                 self._dates_to_try -= 1

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator
 from operator import itemgetter
 
-from streamer.events.cells import Cells
+from streamer.events.cells import Cells, longest
 from streamer.events.columns import Reject
 from streamer.events.conventions import Conventions
 from streamer.events.header import Header, split_lines
@@ -25,8 +25,8 @@ class DelimitedReader:
         self._layout = layout
         self._conventions = conventions
         self._width = len(header.names)
-        self._named_width = max(position + 1 for position, name in enumerate(header.names) if name.strip())
-        self._filler = f'{header.separator} \t"'
+        self._named_width = header.named_width
+        self._filler = header.filler
 
     def tables(self, blocks: Iterator[Block], size: int | None) -> Iterator[Table]:
         """`size` is the file's, where that is known."""
@@ -58,7 +58,8 @@ class DelimitedReader:
         """The block's rows, and any last lines whose quoted cell may go on in the next block."""
         lines = block.lines()
         alone = self._rows_if_one_a_line(lines)
-        rows, origins = [], []
+        rows: list[list[str]] = []
+        origins: list[int] = []
         table = Table({}, origins)
         unfinished = None
         start = 0
@@ -87,7 +88,7 @@ class DelimitedReader:
         return {name: columns[name] if name in columns else [None] * count for name in self._layout.fields}
 
     def _rows_if_one_a_line(self, lines: list[str]) -> list[list[str]] | None:
-        if max(map(len, lines)) > MAX_MESSAGE_BYTES:
+        if longest(lines) > MAX_MESSAGE_BYTES:
             return None
         try:
             # A quote left open on the last line swallows the extra one.

@@ -1,10 +1,16 @@
 """Predictions and rejects as JSON."""
 
 import base64
+import io
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 import orjson
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamer.events.columns import Readings, Reject
@@ -19,85 +25,119 @@ Bytes = NDArray[np.uint8]
 _NUMBERS = ("time", "mean", "variance", "model_variance", "lower", "upper", "y", "n", "reference_age")
 _WHOLE = (_NUMBERS.index("time"), _NUMBERS.index("n"))
 _PIECES = [
-    '{"key":',
-    *(f',"{name}":' for name in _NUMBERS),
+    '{"key":"',
+    '","time":',
+    *(f',"{name}":' for name in _NUMBERS[1:]),
     *(f',"status":"{status}"}}\n' for status in STATUSES),
 ]
-_PIECE_TEXT = np.array(_PIECES, "S32").view(np.uint8).reshape(len(_PIECES), -1)
-_PIECE_SIZES = np.array([len(piece) for piece in _PIECES])
-_MOST_FIXED_BYTES = int(_PIECE_SIZES[: 1 + len(_NUMBERS)].sum() + _PIECE_SIZES.max())
+# Longer than any piece and any number, and every buffer has this much to spare at its end.
+_STRIDE = 32
+_PADDED_PIECES = np.array(_PIECES, f"S{_STRIDE}").view(np.uint8)
+_MOST_FIXED_BYTES = len("".join(_PIECES[: 1 + len(_NUMBERS)])) + _STRIDE
+# Few enough that the buffers stay in the cache, and that the allocator reuses them.
+_CHUNK_ROWS = 400
+_ARRAY_16, _BIN_16 = 0xDC, 0xC5
 _QUOTE, _BACKSLASH, _COMMA, _POINT, _ZERO = b'"\\,.0'
 
 
 def prediction_lines(readings: Readings, predictions: Predictions) -> bytes:
-    """A line for each reading.
-
-    orjson spells the keys and the numbers, a whole batch a call and with no Python object for a number;
-    what is left is to put the names between them.
-    """
-    columns = (
-        readings.time,
-        predictions.mean,
-        predictions.variance,
-        predictions.model_variance,
-        predictions.lower,
-        predictions.upper,
-        readings.y,
-        predictions.n,
-        predictions.reference_age,
-    )
-    numbers = orjson.dumps(np.array(columns, np.float64).T.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)
-    keys = orjson.dumps(readings.keys)
-    lines = np.empty(len(keys) + len(numbers) + len(readings) * _MOST_FIXED_BYTES, np.uint8)
-    size = _weave(
-        np.frombuffer(keys, np.uint8),
-        np.frombuffer(numbers, np.uint8),
-        np.ascontiguousarray(predictions.status, np.uint8),
-        _PIECE_TEXT,
-        _PIECE_SIZES,
-        lines,
-    )
-    return lines[:size].tobytes()
+    """A line for each reading."""
+    lines = io.BytesIO()
+    lines.writelines(chunk.data for chunk in _chunks(readings, predictions, framed=False))
+    return lines.getvalue()
 
 
 def prediction_values(readings: Readings, predictions: Predictions) -> list[bytes]:
-    """The same, as a message for each reading."""
-    return prediction_lines(readings, predictions).split(b"\n")[:-1]
+    """The same, as a message for each reading. Unpacking frames takes a third of the time of `split`."""
+    values: list[bytes] = []
+    for chunk in _chunks(readings, predictions, framed=True):
+        values += msgspec.msgpack.decode(chunk.data)
+    return values
+
+
+def _chunks(readings: Readings, predictions: Predictions, framed: bool) -> Iterator[Bytes]:
+    """orjson spells keys and numbers in bulk, with no Python object for a number; the names go between."""
+    columns = {"time": readings.time, "y": readings.y}
+    figures = np.empty((len(readings), len(_NUMBERS)))
+    for position, name in enumerate(_NUMBERS):
+        figures[:, position] = columns[name] if name in columns else getattr(predictions, name)
+    status = np.ascontiguousarray(predictions.status, np.uint8)
+    assert len(status) == len(readings) and status.max(initial=0) < len(STATUSES)
+    for start in range(0, len(readings), _CHUNK_ROWS):
+        rows = slice(start, start + _CHUNK_ROWS)
+        keys = _padded(orjson.dumps(readings.keys[rows]))
+        numbers = _padded(orjson.dumps(figures[rows].ravel(), option=orjson.OPT_SERIALIZE_NUMPY))
+        text = np.empty(len(keys) + len(numbers) + len(status[rows]) * _MOST_FIXED_BYTES, np.uint8)
+        yield text[: _weave(keys, numbers, status[rows], _PADDED_PIECES, framed, text)]
+
+
+def _padded(array: bytes) -> Bytes:
+    """A JSON array with commas in place of its closing bracket."""
+    return np.frombuffer(b"".join([memoryview(array)[:-1], b"," * _STRIDE]), np.uint8)
+
+
+def _copy_until(_context: Any, target: Any, at: Any, source: Any, start: Any, stop: Any) -> Any:
+    """Copy _STRIDE bytes, and return how many come before the first `stop` among them.
+
+    One vector load, store and comparison. A loop over bytes costs more than spelling the numbers does.
+    """
+
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), _STRIDE)
+
+        def address(kind: Any, array: Any, offset: Any) -> Any:
+            data = context.make_array(kind)(context, builder, array).data
+            return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+        chunk = builder.load(address(source, arguments[2], arguments[3]), align=1)
+        builder.store(chunk, address(target, arguments[0], arguments[1]), align=1)
+        found = builder.icmp_unsigned("==", chunk, ir.Constant(vector, [stop.literal_value] * _STRIDE))
+        before = builder.cttz(builder.bitcast(found, ir.IntType(_STRIDE)), ir.Constant(ir.IntType(1), 0))
+        return builder.zext(before, ir.IntType(64))
+
+    return types.int64(target, types.int64, source, types.int64, stop), build
+
+
+_copy: Any = intrinsic(prefer_literal=True)(_copy_until)
 
 
 @kernel
-def _weave(
-    keys: Bytes, numbers: Bytes, status: Bytes, pieces: Bytes, piece_sizes: NDArray[np.int64], lines: Bytes
-) -> int:
-    """Fill `lines` from two JSON arrays, and return the size used."""
-    at, key_at, number_at = 0, 1, 1
-    last = len(numbers) - 1
+def _weave(keys: Bytes, numbers: Bytes, status: Bytes, pieces: Bytes, framed: bool, lines: Bytes) -> int:
+    """Fill `lines` from two JSON arrays, and return the size used.
+
+    Framed, the result is a MessagePack array of byte strings, which have no newlines.
+    """
+    head = 3 if framed else 0
+    at, key_at, number_at = head, 1, 1
+    if framed:
+        lines[0], lines[1], lines[2] = _ARRAY_16, len(status) >> 8, len(status) & 0xFF
     for row in range(len(status)):
-        for index in range(piece_sizes[0]):
-            lines[at + index] = pieces[0, index]
-        at += piece_sizes[0]
-        end = key_at + 1
-        while keys[end] != _QUOTE:
-            end += 2 if keys[end] == _BACKSLASH else 1
-        for index in range(key_at, end + 1):
-            lines[at] = keys[index]
-            at += 1
-        key_at = end + 2
+        frame = at
+        at += head
+        at += _copy(lines, at, pieces, 0, 0)
+        key_at += 1
+        while True:
+            size = _copy(lines, at, keys, key_at, _QUOTE)
+            at, key_at = at + size, key_at + size
+            if size < _STRIDE:
+                backslashes = 0
+                while keys[key_at - 1 - backslashes] == _BACKSLASH:
+                    backslashes += 1
+                if backslashes % 2 == 0:
+                    break
+                at, key_at = at + 1, key_at + 1
+        key_at += 2
         for column in range(len(_NUMBERS)):
-            for index in range(piece_sizes[1 + column]):
-                lines[at + index] = pieces[1 + column, index]
-            at += piece_sizes[1 + column]
-            while number_at < last and numbers[number_at] != _COMMA:
-                lines[at] = numbers[number_at]
-                at += 1
-                number_at += 1
-            number_at += 1
-            if column in _WHOLE and lines[at - 2] == _POINT and lines[at - 1] == _ZERO:
+            at += _copy(lines, at, pieces, (1 + column) * _STRIDE, 0)
+            size = _copy(lines, at, numbers, number_at, _COMMA)
+            at, number_at = at + size, number_at + size + 1
+            if column in _WHOLE and numbers[number_at - 3] == _POINT and numbers[number_at - 2] == _ZERO:
                 at -= 2
-        piece = 1 + len(_NUMBERS) + status[row]
-        for index in range(piece_sizes[piece]):
-            lines[at + index] = pieces[piece, index]
-        at += piece_sizes[piece]
+        at += _copy(lines, at, pieces, (1 + len(_NUMBERS) + status[row]) * _STRIDE, 0)
+        if framed:
+            at -= 1
+            size = at - frame - head
+            lines[frame], lines[frame + 1], lines[frame + 2] = _BIN_16, size >> 8, size & 0xFF
     return at
 
 

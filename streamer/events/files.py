@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import logging
 import os
 import sys
 import zlib
@@ -16,9 +15,10 @@ from streamer.errors import ConfigurationError, StreamerError
 from streamer.events.columns import Decoded
 from streamer.events.conventions import Conventions
 from streamer.events.delimited import DelimitedReader
+from streamer.events.fit import Batch, checked_for_fit
 from streamer.events.header import find_header
 from streamer.events.layout import Layout
-from streamer.events.lines import Block, read_blocks
+from streamer.events.lines import BLOCK_BYTES, Block, read_blocks
 from streamer.events.messages import JsonParser
 from streamer.events.outgoing import Messages, reading_messages, table_messages
 from streamer.events.records import RecordReader, Table
@@ -27,11 +27,6 @@ __all__ = ["file_messages", "read_file", "reading_messages"]
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _CSV_SUFFIXES = {".csv", ".tsv"}
-_REJECTS_THAT_SHOW_A_MISFIT = 1000
-
-Batch = tuple[Table, Decoded]
-
-log = logging.getLogger(__name__)
 
 
 def read_file(path: Path | str, layout: Layout) -> Iterator[Decoded]:
@@ -53,13 +48,17 @@ def _batches(path: Path | str, layout: Layout) -> Iterator[Batch]:
     layout = layout.in_file()
     with ExitStack() as stack:
         try:
-            stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(Path(path).open("rb"))
+            stream = (
+                sys.stdin.buffer
+                if str(path) == "-"
+                else stack.enter_context(Path(path).open("rb", BLOCK_BYTES))
+            )
         except OSError as error:
             raise ConfigurationError(f"cannot read {name}: {error.strerror}") from None
         assert isinstance(stream, io.BufferedReader)
         try:
             tables = _tables(stream, Path(path), layout)
-            yield from _refusing_misfits(((table, reader.read(table)) for table, reader in tables), layout)
+            yield from checked_for_fit(((table, reader.read(table)) for table, reader in tables), layout)
         except StreamerError as error:
             raise type(error)(f"{name}: {error}") from None
         except UnicodeError:
@@ -99,20 +98,11 @@ def _text_tables(
     if not suffixes & _CSV_SUFFIXES and (suffixes & _JSON_SUFFIXES or begins_as_json):
         return Conventions(layout).settle(_json_tables(blocks, layout), live=size is None)
     header, blocks = find_header(blocks, layout)
-    for name, consequence in _optional_columns(layout).items():
-        if name not in header.positions:
-            log.warning("%s has no column %r, so %s", path, name, consequence)
     # In a file that has the column, an empty key is a fault and not the stream "default".
     layout = replace(layout, key_required=layout.key[0] in header.positions)
     conventions = Conventions(layout, header.separator)
     tables = DelimitedReader(header, layout, conventions).tables(blocks, size)
     return conventions.settle(tables, live=size is None)
-
-
-def _optional_columns(layout: Layout) -> dict[str, str]:
-    if layout.time_required:
-        return {}
-    return {layout.options.target: f"nothing is learned from it ({layout.section}.target names the column)"}
 
 
 def _json_tables(blocks: Iterator[Block], layout: Layout) -> Iterator[Table]:
@@ -128,47 +118,6 @@ def _json_tables(blocks: Iterator[Block], layout: Layout) -> Iterator[Table]:
         table.originals = {numbers[position]: lines[position] for position in whole}
         table.unterminated = block.unterminated
         yield table.numbered(numbers)
-
-
-def _refusing_misfits(batches: Iterator[Batch], layout: Layout) -> Iterator[Batch]:
-    """Hold back a file's first rejects until a reading shows that the configuration fits it."""
-    held: list[Batch] = []
-    for table, decoded in batches:
-        if decoded.readings or decoded.rejects:
-            held.append((table, decoded))
-        else:
-            yield table, decoded
-        if decoded.readings or sum(len(early.rejects) for _, early in held) >= _REJECTS_THAT_SHOW_A_MISFIT:
-            break
-    if not any(decoded.readings for _, decoded in held):
-        _refuse_misfit([batch for batch in held if not batch[1].unterminated], layout)
-    while held:
-        yield held.pop(0)
-    yield from batches
-
-
-def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:
-    rejects = [reject for _, decoded in batches for reject in decoded.rejects]
-    if not rejects:
-        return
-    reasons = {reject.reason for reject in rejects}
-    first = f"line {rejects[0].origin}: {rejects[0].detail}"
-    if rejects[0].reason == "bad_json" and reasons <= {"bad_json", "not_a_record"}:
-        raise ConfigurationError(
-            f"{first}; each line must be one JSON value, in {layout.section}.encoding "
-            "(`jq -c '.[]'` rewrites an array so)"
-        )
-    if "bad_time" in reasons and reasons <= {"bad_time", "missing_feature", "out_of_range"}:
-        reject = next(reject for reject in rejects if reject.reason == "bad_time")
-        raise ConfigurationError(f"no time can be read; line {reject.origin}: {reject.detail}")
-    cells = [(table, row) for table, _ in batches for row in range(len(table))]
-    for name, setting in layout.needed.items():
-        if (
-            cells
-            and name != layout.options.target
-            and all(table.cell(name, row) is None for table, row in cells)
-        ):
-            raise ConfigurationError(f"no record up to line {rejects[-1].origin} has {name!r} ({setting})")
 
 
 @contextmanager

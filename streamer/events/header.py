@@ -4,7 +4,7 @@ import csv
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 from streamer.errors import ConfigurationError
 from streamer.events.cells import show
@@ -14,7 +14,7 @@ from streamer.events.lines import Block
 MAX_TITLE_LINES = 200
 
 # A header of one column fits them all, and the first leaves decimal commas whole.
-_SEPARATORS = (";", ",", "\t", "|", " ")
+_SEPARATORS = ";,\t| "
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,19 @@ class Header:
     positions: dict[str, int]
     """Of the layout's fields that the file has."""
 
+    @property
+    def named_width(self) -> int:
+        """A row may leave out columns at the end that have no name."""
+        return max(position + 1 for position, name in enumerate(self.names) if name.strip())
+
+    @property
+    def filler(self) -> str:
+        """A line of only these is blank."""
+        return f'{self.separator} \t"'
+
+    def has(self, layout: Layout) -> bool:
+        return self.positions.keys() >= layout.needed.keys()
+
 
 def split_lines(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     if separator == " ":
@@ -32,37 +45,50 @@ def split_lines(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def find_header(blocks: Iterator[Block], layout: Layout) -> tuple[Header, Iterator[Block]]:
-    """The first line that names every needed column, and the blocks after it."""
-    closest = Header(",", [], {})
+    """The line that names the most fields before the rows begin, and the blocks after it.
+
+    A title may mention a column too, so the search goes on until a line is as wide as the best so far.
+    """
+    best, best_line = Header(",", [], {}), 0
+    seen: list[Block] = []
+    for number, line in islice(_numbered_lines(blocks, seen), MAX_TITLE_LINES + 1):
+        header = max(_ways_to_read(line, layout), key=_fit)
+        if best.has(layout) and _fit(header)[:2] <= _fit(best)[:2]:
+            if line.strip(best.filler) and len(_cells(line, best.separator)) >= best.named_width:
+                break
+        elif _fit(header) > _fit(best) or header.has(layout):
+            best, best_line = header, number
+    if not best.has(layout):
+        raise lacking(best.names, best.positions, layout)
+    refuse_repeats(best.names, best.positions)
+    rest = (block.after(best_line) for block in seen)
+    return best, chain([block for block in rest if block.text], blocks)
+
+
+def _numbered_lines(blocks: Iterator[Block], seen: list[Block]) -> Iterator[tuple[int, str]]:
     for block in blocks:
-        lines = block.text.split("\n", MAX_TITLE_LINES + 1)
-        for offset, line in enumerate(lines[:-1]):
-            if block.first_line + offset > MAX_TITLE_LINES + 1:
-                raise lacking(closest.names, closest.positions, layout)
-            header = max(_ways_to_read(line, layout), key=_fit)
-            if header.positions.keys() >= layout.needed.keys():
-                refuse_repeats(header.names, header.positions)
-                rest = Block(block.first_line + offset + 1, "\n".join(lines[offset + 1 :]))
-                return header, chain([rest] if rest.text else [], blocks)
-            closest = max(closest, header, key=_fit)
-    raise lacking(closest.names, closest.positions, layout)
+        seen.append(block)
+        yield from enumerate(block.lines(), block.first_line)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(split_lines([line], separator), [])
+    except csv.Error:
+        return []
 
 
 def _ways_to_read(line: str, layout: Layout) -> Iterator[Header]:
-    chosen = layout.options.separator
-    for separator in (chosen,) if chosen else _SEPARATORS:
-        try:
-            names = next(split_lines([line.removeprefix("#")], separator), [])
-        except csv.Error:
-            names = []
-        positions = match_columns(names, layout.fields)
-        # Words of a title are no header, though one of them may be a column's name.
-        if separator != " " or chosen or len(positions) > 1:
-            yield Header(separator, names, positions)
+    for separator in layout.options.separator or _SEPARATORS:
+        names = _cells(line.removeprefix("#"), separator)
+        header = Header(separator, names, match_columns(names, layout.fields))
+        # Words of a sentence are no header, though one of them may be a column's name.
+        if separator != " " or layout.options.separator or len(header.positions) > 1:
+            yield header
 
 
-def _fit(header: Header) -> tuple[int, int]:
-    return len(header.positions), len(header.names)
+def _fit(header: Header) -> tuple[int, bool, int]:
+    return len(header.positions), header.separator != " ", len(header.names)
 
 
 def _loosely(name: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streamer.events.layout import MAX_MESSAGE_BYTES
 
-BLOCK_BYTES = 1 << 19
+BLOCK_BYTES = 1 << 18
 
 
 class Block(NamedTuple):
@@ -19,6 +19,11 @@ class Block(NamedTuple):
 
     def lines(self) -> list[str]:
         return self.text.split("\n")[:-1]
+
+    def after(self, line: int) -> "Block":
+        """Without that line of the file and those before it."""
+        dropped = max(line + 1 - self.first_line, 0)
+        return Block(self.first_line + dropped, self.text.split("\n", dropped)[-1], self.unterminated)
 
 
 def read_blocks(stream: io.BufferedIOBase, encoding: str) -> Iterator[Block]:

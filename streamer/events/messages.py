@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamer.events.cells import Cells, Floats, Unusable, checked_name, show
+from streamer.events.cells import Cells, Floats, Unusable, checked_name, longest, show
 from streamer.events.columns import MAX_KEY_BYTES, Decoded, Reject
 from streamer.events.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
 from streamer.events.paths import SCALAR, Selection, either, is_object
@@ -59,25 +59,25 @@ class JsonParser:
         if self._records:
             array = list[self._fields.type] | self._fields.object_type | SCALAR  # type: ignore[name-defined]
             self._outer = Selection([*layout.fields, self._records], {self._records: array})
-        message = list[self._outer.type] | self._outer.object_type | SCALAR  # type: ignore[name-defined]
+        message = list[self._outer.type] | self._outer.object_type  # type: ignore[name-defined]
         self._decode = msgspec.json.Decoder(message).decode
-        self._decode_any_float = msgspec.json.Decoder(message, float_hook=float).decode
+        self._decode_leniently = msgspec.json.Decoder(message | SCALAR, float_hook=float).decode
 
     def table(self, values: Sequence[bytes | None]) -> Table:
         """Origins are positions in `values`: a range if each message is exactly one record."""
         rejects: dict[int, Reject] = {}
         messages = self._parse(_within_limits(values, rejects), rejects)
-        table = Table({}, range(len(messages)))
+        table = Table({}, range(len(messages)), schemaless=True)
         if rejects:
             table.origins = _without(list(table.origins), rejects)
             messages = _without(messages, rejects)
             table.rejects += rejects.values()
-        if set(map(type, messages)) - {self._outer.object_type}:
-            messages, _ = _spread(table, messages)
-        columns = self._outer.columns(messages)
+        columns = self._outer.columns_of_objects(messages)
+        if columns is None:
+            columns = self._outer.columns(_spread(table, messages)[0])
         if self._records:
             # A message with nothing at the path is itself the record.
-            arrays = [{} if array is None else array for array in columns.pop(self._records)]
+            arrays: list[Any] = [{} if array is None else array for array in columns.pop(self._records)]
             records, parents = _spread(table, arrays)
             inner = self._fields.columns(records)
             for name, outer in columns.items():
@@ -97,33 +97,37 @@ class JsonParser:
             except _NOT_JSON as error:
                 position = len(messages)
                 try:
-                    messages.append(self._parse_non_finite(values[position], error))
-                except _NOT_JSON:
-                    messages.append(None)
-                    cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
-                    rejects[position] = Reject(position, "bad_json", cause)
+                    message = self._parse_again(values[position], error)
+                    if not is_object(message) and type(message) is not list:
+                        rejects[position] = Reject(position, "not_a_record", _not_an_object(message))
+                except _NOT_JSON as again:
+                    message = None
+                    cause = again if isinstance(error, msgspec.ValidationError) else error
+                    detail = "it is not UTF-8" if isinstance(cause, UnicodeDecodeError) else str(cause)
+                    rejects[position] = Reject(position, "bad_json", detail)
+                messages.append(message)
 
-    def _parse_non_finite(self, value: bytes, error: Exception) -> Any:
+    def _parse_again(self, value: bytes, error: Exception) -> Any:
         """Read NaN, Infinity and 1e999 as infinite, so that each spoils only the record that uses it."""
         if b"NaN" in value or b"Infinity" in value:
             value = _STRING_OR_NON_FINITE.sub(lambda found: found[1] or b" 1e999 ", value)
         elif not isinstance(error, msgspec.ValidationError):
             raise error
-        return self._decode_any_float(value)
+        return self._decode_leniently(value)
 
 
 def _within_limits(values: Sequence[Any], rejects: dict[int, Reject]) -> Sequence[bytes]:
     """The values, with a stand-in for each that must not be parsed."""
     try:
-        longest = max(map(len, values), default=0)
+        size = longest(values)
     except TypeError:
         for position in [position for position, value in enumerate(values) if value is None]:
             rejects[position] = Reject(position, "null_value", "the message has no value")
         return _within_limits(_blanked(values, rejects), rejects)
-    if longest <= 2 * MAX_NESTING:
+    if size <= 2 * MAX_NESTING:
         return values
     sizes = np.fromiter(map(len, values), np.int64, len(values))
-    if longest > MAX_MESSAGE_BYTES:
+    if size > MAX_MESSAGE_BYTES:
         for position in (sizes > MAX_MESSAGE_BYTES).nonzero()[0].tolist():
             rejects[position] = Reject(position, "too_large", f"it is over {MAX_MESSAGE_BYTES:,} bytes long")
         return _within_limits(_blanked(values, rejects), rejects)
@@ -138,7 +142,7 @@ def _within_limits(values: Sequence[Any], rejects: dict[int, Reject]) -> Sequenc
 def _blanked(values: Sequence[Any], positions: dict[int, Reject]) -> list[bytes]:
     blanked = list(values)
     for position in positions:
-        blanked[position] = b"0"
+        blanked[position] = b"{}"
     return blanked
 
 
@@ -178,17 +182,21 @@ def _spread(table: Table, values: list[Any]) -> tuple[list[Any], list[int]]:
     if not all(kind is dict or issubclass(kind, msgspec.Struct) for kind in set(map(type, records))):
         kept = np.fromiter(map(is_object, records), np.bool_, len(records))
         for row in (~kept).nonzero()[0].tolist():
-            table.rejects.append(table.reject(row, "not_a_record", f"{show(records[row])} is not an object"))
+            table.rejects.append(table.reject(row, "not_a_record", _not_an_object(records[row])))
         records, parents = _take(records, kept.nonzero()[0].tolist()), parents[kept]
         table.origins, table.elements = origins[kept].tolist(), elements[kept]
     return records, parents.tolist()
+
+
+def _not_an_object(value: object) -> str:
+    return f"{'null' if value is None else show(value)} is not an object"
 
 
 def _key_names(keys: Sequence[Any]) -> Names:
     """Message keys as text, exactly as they are, with "" for none."""
     try:
         names = b"\n".join(keys).decode().split("\n")
-        if len(names) == len(keys) and max(map(len, keys)) <= MAX_KEY_BYTES:
+        if len(names) == len(keys) and longest(keys) <= MAX_KEY_BYTES:
             return names, {}
     except TypeError:
         return _key_names([key or b"" for key in keys])

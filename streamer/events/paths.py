@@ -66,7 +66,29 @@ class Selection:
 
     def columns(self, values: list[Any]) -> dict[str, list[Any]]:
         """For each path, what it leads to in each value, or None."""
-        members = self._members(values)
+        if (columns := self.columns_of_objects(values)) is not None:
+            return columns
+        if self._indexes and not any(map(is_object, values)):
+            return self._columns(values, [None] * (len(values) * len(self._names)))
+        return self._columns(values, reduce(iadd, map(self._named_members, values), []))
+
+    def columns_of_objects(self, values: list[Any]) -> dict[str, list[Any]] | None:
+        """The same if all values are of `object_type`, which is then quicker than looking first."""
+        try:
+            flat: list[Any] = reduce(iadd, map(astuple, values), [])
+        except TypeError:
+            return None
+        return self._columns(values, flat)
+
+    def _columns(self, values: list[Any], flat: list[Any]) -> dict[str, list[Any]]:
+        """`flat` has the named members of each value in turn."""
+        members: dict[Member, list[Any]] = {
+            name: flat[position :: len(self._names)] for position, name in enumerate(self._names)
+        }
+        for index in self._indexes:
+            members[index] = [
+                value[index] if type(value) is list and len(value) > index else None for value in values
+            ]
         below = {
             member: selection.columns(members[member])
             for member, selection in self._below.items()
@@ -80,22 +102,6 @@ class Selection:
                     column = either(column, below[member][rest] if rest else members[member])
             columns[path] = column
         return columns
-
-    def _members(self, values: list[Any]) -> dict[Member, list[Any]]:
-        members: dict[Member, list[Any]] = {
-            index: [value[index] if type(value) is list and len(value) > index else None for value in values]
-            for index in self._indexes
-        }
-        try:
-            flat: list[Any] = reduce(iadd, map(astuple, values), [])
-        except TypeError:
-            if any(map(is_object, values)):
-                flat = reduce(iadd, map(self._named_members, values), [])
-            else:
-                flat = [None] * (len(values) * len(self._names))
-        for position, name in enumerate(self._names):
-            members[name] = flat[position :: len(self._names)]
-        return members
 
     def _named_members(self, value: Any) -> Iterable[Any]:
         if type(value) is self._struct:

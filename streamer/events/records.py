@@ -20,7 +20,8 @@ from streamer.events.cells import (
 )
 from streamer.events.columns import Decoded, Readings, Reject
 from streamer.events.layout import Layout
-from streamer.events.times import DateOrder, TimeReader
+from streamer.events.spellings import DateOrder
+from streamer.events.times import TimeReader
 
 QUOTED_REJECTS = 16
 
@@ -44,6 +45,8 @@ class Table:
     """The lines of a file that gave no record."""
     skipped: int = 0
     unterminated: bool = False
+    schemaless: bool = False
+    """No header vouches for the fields."""
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -82,7 +85,7 @@ class _Verdicts:
         self.skipped.update(self.open_rows(flags))
 
     def open_rows(self, flags: Flags) -> list[int]:
-        return [row for row in flags.nonzero()[0].tolist() if self.is_open(row)]
+        return list(filter(self.is_open, flags.nonzero()[0].tolist()))
 
     def needs(self, flags: Flags) -> bool:
         """Whether any of these rows is still in."""
@@ -119,6 +122,7 @@ class RecordReader:
         options = layout.options
         self._layout = layout
         self._numbers = NumberReader(layout.section, options.decimal, options.missing)
+        self._missing_codes = [code for code in options.missing if not isinstance(code, str)]
         self._times = TimeReader(layout.section, options, order)
 
     def read(
@@ -149,12 +153,12 @@ class RecordReader:
         names, _ = names_of(cells)
         if isinstance(wanted, bool):
             names, wanted = list(map(str.lower, names)), str(wanted).lower()
-        return np.equal(np.array(names, object), np.array(wanted.strip(), object))
+        return np.fromiter(map(wanted.strip().__eq__, names), np.bool_, len(names))
 
     def _quantity(self, verdicts: _Verdicts, name: str, limit: float, required: bool) -> Floats:
         """NaN where the value is absent, a missing-value code, or outside its valid range."""
         values = self._numbers.column(verdicts.table.columns[name])
-        for code in self._numbers.missing_codes:
+        for code in self._missing_codes:
             values = np.where(values == code, np.nan, values)
         measured = values
         if bounds := self._layout.options.ranges.get(name):
@@ -231,8 +235,10 @@ class RecordReader:
         table = verdicts.table
         time = self._times.column([table.columns[name] for name in names])
         for row in verdicts.open_rows(np.isinf(time)):
-            cause = self._times.explain([table.cell(name, row) for name in names])
-            verdicts.reject_cells(row, "bad_time", names, cause)
+            try:
+                time[row] = self._times.record(tuple(table.cell(name, row) for name in names))
+            except Unusable as cause:
+                verdicts.reject_cells(row, "bad_time", names, cause)
         return time
 
     def _time(self, verdicts: _Verdicts, message_times: Callable[[], Floats] | None) -> Floats:

@@ -81,6 +81,14 @@ class RecordSettings(Section):
                 raise ValueError('write a strptime pattern with a year, such as "%d/%m/%Y %H:%M"')
         return pattern
 
+    @field_validator("missing")
+    @classmethod
+    def _numbers_as_numbers(cls, codes: tuple[float | str, ...]) -> tuple[float | str, ...]:
+        texts = [str(code).strip() for code in codes]
+        return tuple(
+            float(text) if re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+)?", text) else text for text in texts
+        )
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str) -> str:
@@ -117,6 +125,8 @@ class RecordSettings(Section):
                 raise ValueError(f"ranges names {name}, which is not one of {', '.join(self.quantities)}")
         if self.quantities.count(self.target) > 1:
             raise ValueError(f"{self.target} is both the target and a feature")
+        if {*self.where, *(self.key or ())} & {*self.time}:
+            raise ValueError("where and key cannot name a field of the time")
         if self.time_format and self.time_unit:
             raise ValueError("set time_format (for text) or time_unit (for epoch numbers), not both")
         return self
