@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TypeVar
 
 from streamer.errors import ConfigurationError, StreamerError
-from streamer.kafka.client import Fault
+from streamer.kafka.client import Displaced, Fault
 from streamer.settings.kafka import KafkaSettings
 
 T = TypeVar("T")
@@ -27,7 +27,6 @@ _CURES = {
     "GROUP_AUTHORIZATION_FAILED": "grant this user access to the group <name>",
     "TRANSACTIONAL_ID_AUTHORIZATION_FAILED": "grant this user the transactional ids <name>.*",
     "CLUSTER_AUTHORIZATION_FAILED": "grant this user idempotent writes",
-    "FENCED_INSTANCE_ID": "another worker has the same kafka.worker_id; give each its own",
     "INVALID_SESSION_TIMEOUT": "set kafka.session_timeout within the broker's limits",
     "INVALID_TRANSACTION_TIMEOUT": "set kafka.transaction_timeout within the broker's limit",
     "INCONSISTENT_GROUP_PROTOCOL": "another program uses this name as its consumer group",
@@ -41,7 +40,7 @@ def failure(name: str, detail: str) -> StreamerError:
     """Our error for one of Kafka's."""
     if name in _CURES:
         return StreamerError(f"Kafka refused ({detail}): {_CURES[name]}")
-    return Fault(f"Kafka: {detail}")
+    return (Displaced if name == "FENCED_INSTANCE_ID" else Fault)(f"Kafka: {detail}")
 
 
 def unreachable(settings: KafkaSettings, detail: str) -> Fault:

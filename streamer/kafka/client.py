@@ -16,6 +16,10 @@ class Fault(StreamerError):
     """A failure that may pass. A worker recovers from it; any other `StreamerError` stops the worker."""
 
 
+class Displaced(Fault):
+    """The group knows this worker's `kafka.worker_id` under a newer member: a twin, or itself rejoined."""
+
+
 class Place(NamedTuple):
     """A partition of a topic."""
 

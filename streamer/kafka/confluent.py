@@ -216,6 +216,7 @@ class ConfluentClient(Client):
     def __init__(self, settings: KafkaSettings, group: str) -> None:
         self._settings = settings
         self._group = group
+        self._group_consumers: dict[str, confluent.Consumer] = {}
         errors: deque[KafkaError] = deque(maxlen=8)
         self._errors = errors
         with _translated():
@@ -297,22 +298,24 @@ class ConfluentClient(Client):
         return _call.retried(ask) if places else {}
 
     def committed(self, places: Sequence[Place]) -> Offsets:
-        return _call.retried(lambda: self._group_offsets(places, require_stable=False))
+        return _call.retried(lambda: self._group_offsets(places, "read_uncommitted"))
 
     def settled(self, places: Sequence[Place]) -> Offsets | None:
         def ask() -> Offsets | None:
-            with _unless(KafkaError.UNSTABLE_OFFSET_COMMIT):
-                return self._group_offsets(places, require_stable=True)
+            with _unless(KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT):
+                return self._group_offsets(places, "read_committed")
             return None
 
         return _call.retried(ask)
 
-    def _group_offsets(self, places: Sequence[Place], require_stable: bool) -> Offsets:
+    def _group_offsets(self, places: Sequence[Place], isolation: str) -> Offsets:
+        """Through a consumer: while a group has no coordinator, the admin client hangs or crashes on it."""
         if not places:
             return {}
-        request = confluent.ConsumerGroupTopicPartitions(self._group, [TopicPartition(*at) for at in places])
-        answer = self._admin.list_consumer_group_offsets([request], require_stable=require_stable)
-        partitions = answer[self._group].result().topic_partitions
+        if isolation not in self._group_consumers:
+            config = _CONSUMER | {"group.id": self._group, "isolation.level": isolation}
+            self._group_consumers[isolation] = confluent.Consumer(self._config(config))
+        partitions = self._group_consumers[isolation].committed([TopicPartition(*at) for at in places], 1)
         for partition in partitions:
             if partition.error:
                 raise KafkaException(partition.error)
@@ -325,6 +328,7 @@ class ConfluentClient(Client):
                 return [member.client_id for member in group.members]
             return []
 
+        self.committed([Place(f"{self._group}.state", 0)])  # Only to wait for the group's coordinator.
         return _call.retried(describe)
 
     def reader(self, starts: Offsets) -> Reader:
@@ -353,14 +357,16 @@ class ConfluentClient(Client):
             return ConfluentMember(self._config(config) | {"client.id": client_id}, topic, listener)
 
     def close(self) -> None:
-        """The admin client is destroyed with its last reference."""
+        # The admin client is destroyed with its last reference.
+        for consumer in self._group_consumers.values():
+            _call.closing(consumer.close)
 
 
 @contextmanager
-def _unless(code: int) -> Iterator[None]:
-    """Go on after this one error."""
+def _unless(*codes: int) -> Iterator[None]:
+    """Go on after these errors."""
     try:
         yield
     except KafkaException as error:
-        if error.args[0].code() != code:
+        if error.args[0].code() not in codes:
             raise

@@ -14,9 +14,9 @@ from contextlib import contextmanager
 
 import msgspec
 
-from streamer.errors import StateError
+from streamer.errors import StateError, StreamerError
 from streamer.kafka.calls import CLOSE_DEADLINE
-from streamer.kafka.client import Assignment, Client, Fault
+from streamer.kafka.client import Assignment, Client, Displaced, Fault
 from streamer.kafka.progress import Origin
 from streamer.settings import Settings
 
@@ -34,6 +34,7 @@ class Membership:
         identity = msgspec.json.encode([Origin.of(settings), settings.spec.identity()], order="sorted")
         self._client_id = f"streamer-{hashlib.sha256(identity).hexdigest()[:16]}"
         self._paused_until = 0.0
+        """Zero outside a rebalance."""
         self._working = threading.Lock()
         self._leaving = threading.Event()
         self._failure: Exception | None = None
@@ -51,10 +52,16 @@ class Membership:
         return time.monotonic() < self._paused_until
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        """Hold up a rebalance briefly, so that this transaction is not wasted."""
-        with self._working:
-            yield
+    def working(self, assignment: Assignment | None) -> Iterator[None]:
+        """Hold up a rebalance briefly, so that a transaction under this assignment is not wasted."""
+        try:
+            with self._working:
+                yield
+        except Displaced:
+            # Had the newer member been ours, a callback would have come before it joined.
+            if self.assignment is assignment and not self._paused_until:
+                raise self._twin() from None
+            raise
 
     def raise_failure(self) -> None:
         if self._failure:
@@ -84,11 +91,18 @@ class Membership:
     def lost(self) -> None:
         self.assignment = None
 
+    def _twin(self) -> StreamerError:
+        return StreamerError(
+            f"another worker of {self._name} has the same kafka.worker_id: give each its own"
+        )
+
     def _attend(self) -> None:
         with self._member:
             while not self._leaving.is_set() and not self._failure:
                 try:
                     self._member.poll()
+                except Displaced:
+                    self._failure = self._twin()
                 except Fault as fault:
                     log.warning("in the group %s: %s", self._name, fault)
                     self._leaving.wait(0.5)

@@ -65,7 +65,7 @@ class Session(Closing):
             with suppress(_Reassigned):
                 self._follow(self._membership.assignment)
             return
-        with self._membership.working():
+        with self._membership.working(self._assignment):
             if intake := None if self._membership.paused else self._intake:
                 self._work(intake)
         if intake is None:
@@ -151,7 +151,7 @@ class Session(Closing):
         # The first commit marks each partition with this model and input, and puts the group's offsets
         # right. If the group has moved on meanwhile, the next assignment makes it instead.
         if self._tasks and self._membership.assignment is self._assignment:
-            with self._membership.working():
+            with self._membership.working(self._assignment):
                 self._commit([], self._tasks.values(), self._writer_for(0))
             self._next_renewal = time.monotonic() + _RENEWAL_INTERVAL
             self._intake = Intake(self._client, self._topics, self.positions or {})
