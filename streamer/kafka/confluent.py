@@ -144,6 +144,8 @@ class ConfluentWriter(Writer):
         )
         self._known: set[str] = set()
         if "transactional.id" in config:
+            # Begun before it has met a broker, the search for a coordinator waits half a second.
+            _call.once(lambda: self._producer.cluster_id(DEADLINE))
             _call.once(lambda: self._producer.init_transactions(DEADLINE))
 
     def write(self, place: Place, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.admin import ConfigResource, ConfigResourceType, MemberToRemove, OffsetSpec
+from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
 from streamer.kafka import calls
@@ -178,6 +179,13 @@ class PythonWriter(Writer):
         _call.closing(stop)
 
 
+class _RangeAssignor(RangePartitionAssignor):  # type: ignore[misc]
+    """The client's own leaves some members out unless static and dynamic ones come apart."""
+
+    def assign(self, cluster: Any, members: list[Any]) -> Any:
+        return super().assign(cluster, sorted(members, key=lambda member: member.group_instance_id is None))
+
+
 class PythonMember(Member, ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, options: Options, admin: Options, topic: str, listener: GroupListener) -> None:
         self._options = options
@@ -339,6 +347,8 @@ class PythonClient(Client):
             "session_timeout_ms": int(self._settings.session_timeout * 1000),
             "heartbeat_interval_ms": int(self._settings.heartbeat_interval * 1000),
             "max_poll_interval_ms": int(self._settings.rebalance_timeout * 1000),
+            "partition_assignment_strategy": [_RangeAssignor],
+            # It is also how long the client sleeps in a poll that has nothing to fetch.
             "retry_backoff_ms": 250,
         }
         options = self._options(KafkaConsumer, own) | {"client_id": client_id}
