@@ -20,6 +20,7 @@ MAX_WAITING_ROWS = 200_000
 
 # A vote, so that one mistyped cell does not decide for a whole file.
 _VOTERS = 100
+_SERIAL_DAYS = (36526, 55154)  # the years 2000 to 2050, in a spreadsheet
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ class Conventions:
                 continue
             previous = parts
             text = " ".join(str(part)[:MAX_CELL_LENGTH].strip().removesuffix(".0") for part in parts)
+            if self._dates_to_try == _VOTERS and not self._order_doubt:
+                self._refuse_serial_days(text, table.origins[row])
             orders = date_orders(text)
             # A count of seconds that passes through 20240310 is no date, as one that starts there is.
             if orders == {"compact"} and self._dates_to_try < _VOTERS:
@@ -110,3 +113,10 @@ class Conventions:
                 )
             elif text[:1].isdigit() and not self._order_doubt:
                 self._dates_to_try -= 1
+
+    def _refuse_serial_days(self, first_time: str, line: int) -> None:
+        if _SERIAL_DAYS[0] <= (spelled_number(first_time.replace(",", "."), ".") or 0) < _SERIAL_DAYS[1]:
+            raise ConfigurationError(
+                f"line {line}: the time {first_time} may count seconds, or days as spreadsheets do; "
+                f'set {self._layout.section}.time_unit to "s" or "spreadsheet"'
+            )

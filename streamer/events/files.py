@@ -100,6 +100,7 @@ def _text_tables(
     header, blocks = find_header(blocks, layout)
     # In a file that has the column, an empty key is a fault and not the stream "default".
     layout = replace(layout, key_required=layout.key[0] in header.positions)
+    layout = replace(layout, totals=layout.options.time[0] in header.positions)
     conventions = Conventions(layout, header.separator)
     tables = DelimitedReader(header, layout, conventions).tables(blocks, size)
     return conventions.settle(tables, live=size is None)

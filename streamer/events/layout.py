@@ -29,6 +29,8 @@ class Layout:
     site: str | None = None
     end: tuple[str, ...] = ()
     references: bool = False
+    totals: bool = False
+    """A row with no time may be a spreadsheet's summary of the others."""
 
     @classmethod
     def of_readings(cls, settings: Settings) -> Self:

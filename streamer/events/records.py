@@ -25,6 +25,8 @@ from streamer.events.times import TimeReader
 
 QUOTED_REJECTS = 16
 
+_SUMMARY_WORDS = {"total", "grand total", "subtotal", "sum", "average", "mean"}
+
 Flags = NDArray[np.bool_]
 Names = tuple[list[str], dict[int, Unusable]]
 
@@ -143,6 +145,10 @@ class RecordReader:
             x[:, position] = self._quantity(verdicts, name, layout.feature_limit, required=True)
         keys = self._keys(verdicts, message_keys)
         time = self._time(verdicts, None if layout.references else message_times)
+        if layout.totals:
+            for row in verdicts.open_rows(np.isnan(time)):
+                if keys[row].lower().rstrip("s:") in _SUMMARY_WORDS:
+                    verdicts.reject(row, "bad_row", f"{keys[row]!r} with no time is a summary, not a reading")
         sites = self._names(verdicts, layout.site) if layout.site else None
         end = self._end(verdicts, time) if layout.end else None
         return verdicts.decoded(Readings(keys, time, x, y, sites, end))

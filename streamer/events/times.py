@@ -27,6 +27,7 @@ _EPOCH = _LOCAL_EPOCH.replace(tzinfo=UTC)
 _MILLISECOND, _MICROSECOND = timedelta(milliseconds=1), timedelta(microseconds=1)
 _HOUR_MICROS = 3_600_000_000
 _FIRST, _LAST = -62135596800000.0, 253402300799999.0  # the years 1 to 9999
+_SERIAL_DAY_OF_1970, _LAST_SERIAL_DAY = 25569, 2958465
 _PER_MILLISECOND = {"ms": 1.0, "us": 1e3, "ns": 1e6}
 
 
@@ -51,7 +52,7 @@ class TimeReader:
         """One record's time, from its cell in each of the time's fields."""
         time = float(_rounded(np.array([self._unrounded(parts)]))[0])
         if math.isinf(time):
-            raise Unusable("is outside the years 1 to 9999")
+            raise Unusable("is no single instant within the years 1 to 9999")
         return time
 
     def _unrounded(self, parts: tuple[Any, ...]) -> float:
@@ -89,6 +90,8 @@ class TimeReader:
         """With no unit set, the size tells it, for all times from 1973 on."""
         if not self._unit and reads_as_milliseconds(numbers):
             return numbers
+        if self._unit == "spreadsheet":
+            return self._from_serial_days(numbers)
         size = np.abs(numbers)
         with np.errstate(over="ignore"):
             if self._unit:
@@ -99,6 +102,17 @@ class TimeReader:
             time = np.where(size < 1e17, time, _in_milliseconds(numbers, "ns"))
             time[_looks_compact(numbers)] = np.inf
         return time
+
+    def _from_serial_days(self, days: Floats) -> Floats:
+        """Spreadsheets count local days, and print too few digits of them to give more than the second."""
+        known = (days > 0) & (days < _LAST_SERIAL_DAY)
+        seconds = np.rint((np.where(known, days, 0) - _SERIAL_DAY_OF_1970) * 86400).astype(np.int64)
+        time = seconds * 1e3 - self._offsets(seconds * 1_000_000) / 1e3
+        for row in np.isnan(time).nonzero()[0].tolist():
+            time[row] = read_each(self._milliseconds, [_LOCAL_EPOCH + timedelta(seconds=int(seconds[row]))])[
+                0
+            ]
+        return np.where(known, time, np.where(np.isnan(days), np.nan, np.inf))
 
     def _texts(self, texts: list[str]) -> Floats:
         """`_cell` of each, with epoch numbers and ISO times read in bulk."""

@@ -43,7 +43,7 @@ class RecordSettings(Section):
     target: str = Field(default="y", min_length=1)
     time: Names = ("time",)
     time_format: str | None = None
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "spreadsheet"] | None = None
     timezone: str = "UTC"
     key: Names | None = None
     where: dict[str, str | bool | int | float] = Field(default_factory=dict)

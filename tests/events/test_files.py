@@ -98,6 +98,12 @@ def test_a_bad_row_is_rejected_with_its_line_and_its_neighbours_live(tmp_path, l
     assert [x for _, _, x, _ in rows(*batches)] == [[1], [3], [5]]
 
 
+def test_a_row_of_totals_is_not_learned(tmp_path):
+    batches = read(tmp_path, CLEAN + "Total,,1234.25,2\n")
+    assert (rows(*batches), reasons(*batches)) == (ROWS, [(4, "bad_row")])
+    assert rows(*read(tmp_path, "key,x\ntotal,1\n")) == [("total", None, [1], None)]
+
+
 def test_json_lines_are_rejected_with_their_lines(tmp_path, any_blocks):
     batches = read(tmp_path, b'\n{"x":\n\n{"x":1}\r\n[{"x":2,"key":"a"},{}]\n\xff\n', "data")
     assert reasons(*batches) == [(2, "bad_json"), (5, "missing_feature"), (6, "bad_json")]
@@ -116,6 +122,7 @@ def test_json_lines_are_rejected_with_their_lines(tmp_path, any_blocks):
         ('[\n  {\n    "x": 1\n  }\n]\n', {}, "each line must be one JSON value"),
         ("time,x\n01/02/2024,1\n02/02/2024,2\n", {}, "line 2: .* day or the month .*input.time_format"),
         ("time,x\n01/02/2024,1\n", {"time_format": "%Y-%m-%d"}, "line 2: .*input.time_format"),
+        ("time,x\n45361.75,1\n", {}, "line 2: .*input.time_unit"),
         ("x;y\n1.234;2\n", {}, "line 2: .*input.decimal"),
         ('x,y\n"1,234",2\n', {}, "line 2: .*input.decimal"),
     ],

@@ -73,6 +73,8 @@ def test_a_pattern_or_a_unit_settles_the_doubt():
     assert times("10/03/2024 18:00", time_format="%d/%m/%Y %H:%M") == [MOMENT]
     assert times(2024031018, "2024031018", time_format="%Y%m%d%H") == [MOMENT] * 2
     assert times(1500, time_unit="ms") == [1500]
+    serial = times(45361.79166667, "45361,79166667", time_unit="spreadsheet", timezone="Europe/Rome")
+    assert serial == [MOMENT] * 2
 
 
 def test_a_date_without_its_time_of_day_is_not_midnight():
