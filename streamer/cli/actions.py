@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -64,7 +64,9 @@ def simulate(settings: Settings, sensors: int, rate: float, seconds: float | Non
     batches = (
         reading_messages(readings, layout) for readings in simulate(settings, sensors, rate, seconds, seed)
     )
-    send(settings, batches, settings.kafka.input_topic)
+    # Without --seconds, Ctrl-C is how it ends.
+    with suppress(KeyboardInterrupt):
+        send(settings, batches, settings.kafka.input_topic)
 
 
 def check(settings: Settings) -> None:
