@@ -15,6 +15,7 @@ from tests.faults.broker_faults import QUICK_TO_NOTICE
 from tests.faults.campaign import plan, play
 from tests.faults.memory import measure_memory
 from tests.faults.recovery import measure_recovery
+from tests.faults.trial import warm_up
 from tests.harness import CLIENTS
 
 
@@ -25,6 +26,7 @@ def run_campaign(folder, counts, seed, at_a_time, only):
     rounds = {number: each for number, each in rounds.items() if not only or number in only}
     outcomes, failed, started = {client: [] for client in CLIENTS}, [], time.monotonic()
     with Cluster(1, QUICK_TO_NOTICE) as cluster, ThreadPoolExecutor(at_a_time) as pool:
+        warm_up(cluster.bootstrap, folder)
         playing = {pool.submit(play, each, cluster.bootstrap, folder): n for n, each in rounds.items()}
         for done in as_completed(playing):
             client, shape, faults, _ = rounds[playing[done]]

@@ -61,10 +61,9 @@ def plan(client, count, seed):
     """Rounds with at least `count` faults in all, and every kind of fault among them."""
     choose = random.Random(f"{client} {seed}")
     lists = [choose.sample(list(kinds), len(kinds)) for kinds in (THREE_BROKERS, ONE_BROKER)]
-    others = []
-    while len(others) < count - sum(map(len, lists)):
-        others += choose.sample(list(FAULTS), len(FAULTS))
-    others = others[: max(len(FAULTS), count - sum(map(len, lists)))]
+    others, wanted = [], max(len(FAULTS), count - sum(map(len, lists)))
+    while len(others) < wanted:
+        others += choose.sample(list(FAULTS), min(len(FAULTS), wanted - len(others)))
     lists += [others[first : first + FAULTS_A_ROUND] for first in range(0, len(others), FAULTS_A_ROUND)]
     shapes = cycle(choose.sample(list(SHAPES), len(SHAPES)))
     return [Round(client, next(shapes), faults, choose.getrandbits(32)) for faults in lists]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.faults.secured import secured_broker
-from tests.faults.trial import Trial
+from tests.faults.trial import Trial, warm_up
 
 AT_A_TIME = 8
 
@@ -28,7 +28,9 @@ class Lab(NamedTuple):
 
 @pytest.fixture(scope="package")
 def lab(broker, tmp_path_factory):
-    return Lab(broker, tmp_path_factory.mktemp("faults"))
+    lab = Lab(broker, tmp_path_factory.mktemp("faults"))
+    warm_up(*lab)
+    return lab
 
 
 @pytest.fixture(scope="package")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.broker import Cluster
 from tests.faults.faults import restart
-from tests.faults.trial import Trial
+from tests.faults.trial import Trial, warm_up
 from tests.harness import CLIENTS
 
 REPEATS = 5
@@ -16,6 +16,7 @@ def measure_recovery(folder):
     """Print the times. Returns whether they are within the limits that the documentation states."""
     within = True
     with Cluster() as cluster:
+        warm_up(cluster.bootstrap, folder)
         for client in CLIENTS:
             restarts = restarted(cluster.bootstrap, folder, client)
             with ThreadPoolExecutor(REPEATS) as pool:

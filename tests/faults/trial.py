@@ -31,6 +31,13 @@ PATIENCE_SECONDS = 150
 """Far more than any recovery needs, even on a busy machine: this decides "stuck", not "slow"."""
 
 
+def warm_up(bootstrap, folder):
+    """Fill Numba's cache, or every worker of a fresh checkout would compile the same kernels at once."""
+    with Trial(bootstrap, folder, "confluent") as trial:
+        trial.feed.send(2)
+        trial.verdict()
+
+
 class Trial:
     """Workers are known by a label, which is also their stable identity unless `stable` is false."""
 
