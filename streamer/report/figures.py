@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from streamer.model.posteriors import Posteriors
-from streamer.model.results import CHANGED, OUTLIER, Floats, Posterior
+from streamer.model.results import CHANGED, OUTLIER, WARMING_UP, Floats, Posterior
 from streamer.report import plots
 from streamer.report.history import History
 from streamer.report.scores import Figures
@@ -80,7 +80,7 @@ def key_figure(settings: Settings, history: History) -> Figure:
     points = clock.ordered(history.points)
     scored = points[points["scored"]]
     _series(figure.add_subplot(grid[0, :]), clock, points, target, spec.level)
-    _errors(figure.add_subplot(grid[1, :], xlabel=clock.label), clock, scored)
+    _errors(figure.add_subplot(grid[1, :], xlabel=clock.label), clock, points)
 
     weights = _divide(grid[2:-1, :], term_rows, min(len(terms), _COLUMNS))
     for index, term in enumerate(terms):
@@ -189,9 +189,10 @@ def _series(axes: Axes, clock: _Clock, points: NDArray[np.void], target: str, le
     clock.mark(axes)
 
 
-def _errors(axes: Axes, clock: _Clock, scored: NDArray[np.void]) -> None:
-    error, lower, upper = (scored[name] - scored["mean"] for name in ("y", "lower", "upper"))
-    x, lower, upper = _with_gaps(clock.of(scored), lower, upper)
+def _errors(axes: Axes, clock: _Clock, points: NDArray[np.void]) -> None:
+    warm, scored = points[points["status"] != WARMING_UP], points[points["scored"]]
+    error = scored["y"] - scored["mean"]
+    x, lower, upper = _with_gaps(clock.of(warm), warm["lower"] - warm["mean"], warm["upper"] - warm["mean"])
     plots.band(axes, x, lower, upper)
     plots.dots(axes, clock.of(scored), error)
     settled = _settled(len(x))

@@ -41,6 +41,7 @@ class History:
         self._reference_stride = max(1, -(-references // MOST_POINTS))
         # The references after which the posterior is noted: densest early on, where it moves most.
         self._pauses = np.ceil(references * np.linspace(0.04, 1, 150) ** 1.5)
+        self._last_row = rows
         self._rows = self._references = self._flagged = 0
         self._points: list[NDArray[np.void]] = []
         self._places: list[tuple[float, int]] = []
@@ -68,7 +69,7 @@ class History:
                 part = steps.take(rows)
                 slots = np.zeros(len(rows), np.int64)
                 self._keep(part, self.model.step(slots, part.time, part.x, part.y, part.pools))
-                if pause[rows[-1]]:
+                if pause[rows[-1]] or self._rows == self._last_row:
                     self._places.append((part.time[-1], self._rows))
                     self.posteriors.append(self.model.posterior(0))
 
