@@ -25,7 +25,7 @@ from streamer.monitor.board import Board
 from streamer.monitor.server import serve
 from streamer.pipeline import Pipeline
 from streamer.settings import Settings, load_settings
-from streamer.simulate import SimulatedFleet, simulate
+from streamer.simulate import simulate
 
 SENSORS = 10
 READINGS_A_SECOND = 100
@@ -42,7 +42,8 @@ def demo(seconds: float | None, port: int | None) -> None:
     with serve(board, http) as url, contextlib.suppress(KeyboardInterrupt):
         console.print(f"Live page, API and metrics: {url}", markup=False, soft_wrap=True)
         print("Loading the model; the first run compiles it. Ctrl-C stops the demo.", file=sys.stderr)
-        Pipeline(settings).process(SimulatedFleet(settings, SENSORS, seed=0).read(SENSORS, 0, 1))
+        # A batch that is thrown away, so that the fleet's clock does not run while the kernels compile.
+        next(_calibrate(settings, Board(settings), Watch(), None))
         work = _calibrate(settings, board, watch, seconds)
         if console.is_interactive:
             _show_live(console, watch, work)
