@@ -22,10 +22,12 @@ _ABSENT = frozenset(word.lower() for word in ABSENT_WORDS)
 _NUMBERS = list[float | None]
 _NUMBER_TYPES = frozenset([float, int, type(None)])
 _LONG_COLUMN = 100
+_LONGEST_PLAIN_NUMBER = 40
 _PACKED_TYPES = {0xCB: ">f8", 0xCF: ">u8"}
 _VISIBLE_ASCII = bytes(range(0x21, 0x7F))
 
-_PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_PLAIN = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
+_USUAL = {mark: re.compile(rf"-?[0-9]{{1,18}}(?:[{mark}][0-9]{{1,20}})?") for mark in ".,"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' \xa0\u202f\u2019])\d{3}(?:\1\d{3})*(?:\.\d*)?", re.ASCII)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
@@ -119,10 +121,7 @@ def _packed_floats(cells: list[Any]) -> Floats | None:
 
 def plain_texts(texts: list[str], decimal: str) -> Floats | None:
     """`spelled_number` of each, if each is empty or has only a sign, digits, the mark and an exponent."""
-    joined = "".join(texts)
-    if joined.encode(errors="replace").translate(None, b"0123456789+-eE" + decimal.encode()):
-        return None
-    if longest(texts) > MAX_CELL_LENGTH:
+    if not _short_and_made_of(texts, _LONGEST_PLAIN_NUMBER, b"0123456789+-eE" + decimal.encode()):
         return None
     if decimal == "," or not all(texts):
         texts = [text.replace(",", ".") or "nan" for text in texts]
@@ -130,6 +129,13 @@ def plain_texts(texts: list[str], decimal: str) -> Floats | None:
         return np.fromiter(map(float, texts), np.float64, len(texts))
     except ValueError:
         return None
+
+
+def _short_and_made_of(texts: list[str], limit: int, characters: bytes) -> bool:
+    """Lengths come first: the records of a message may all share one long text, which a join would copy."""
+    return longest(texts) <= limit and not "".join(texts).encode(errors="surrogatepass").translate(
+        None, characters
+    )
 
 
 def longest(items: Iterable[Sized]) -> int:
@@ -160,8 +166,17 @@ class NumberReader:
         return read_column(cells, self.cell, self._texts)
 
     def _texts(self, texts: list[str]) -> Floats:
-        values = plain_texts(texts, self._decimal or ".")
-        return read_each(self.cell, texts) if values is None else values
+        decimal = self._decimal or "."
+        if (values := plain_texts(texts, decimal)) is not None:
+            return values
+        usual = list(map(_USUAL[decimal].fullmatch, texts))
+        values = plain_texts(
+            [text if match else "" for text, match in zip(texts, usual, strict=True)], decimal
+        )
+        assert values is not None
+        odd = [row for row, match in enumerate(usual) if not match]
+        values[odd] = read_each(self.cell, [texts[row] for row in odd])
+        return values
 
     def cell(self, cell: object) -> float:
         if cell is None:
@@ -221,9 +236,9 @@ def names_of(cells: Cells) -> tuple[list[str], dict[int, Unusable]]:
     assert isinstance(cells, list)
     try:
         # Visible ASCII needs no trimming, and has a byte a character.
-        if not "".join(cells).encode().translate(None, _VISIBLE_ASCII) and longest(cells) <= MAX_KEY_BYTES:
+        if _short_and_made_of(cells, MAX_KEY_BYTES, _VISIBLE_ASCII):
             return cells, {}
-    except (TypeError, UnicodeEncodeError):
+    except TypeError:
         pass
     names, causes = [], {}
     known: dict[str | int | None, str] = {None: ""}

@@ -104,13 +104,14 @@ class DelimitedReader:
         cell may not take in a line that looks like a row, and the whole must have the header's width.
         """
         separator = self._header.separator
+        open_cells = 0
         for end in range(start + 1, start + MAX_ROW_LINES + 1):
             if end > len(lines):
                 return None, 0
             line = lines[end - 1]
             if len(line) > MAX_MESSAGE_BYTES:
                 break
-            if end > start + 1 and '"' not in line:
+            if end > start + 1 and '"' not in line.replace('""', ""):
                 if line.count(separator) >= self._named_width - 1:
                     break
                 continue
@@ -121,6 +122,8 @@ class DelimitedReader:
             if len(rows) == 2:
                 if end == start + 1 or (len(rows[0]) == self._width and _closes_cleanly(line, separator)):
                     return rows[0], end - start
+                break
+            if (open_cells := open_cells + 1) > self._width:
                 break
         return None, 1
 

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -35,7 +35,7 @@ _STRIDE = 32
 _PADDED_PIECES = np.array(_PIECES, f"S{_STRIDE}").view(np.uint8)
 _MOST_FIXED_BYTES = len("".join(_PIECES[: 1 + len(_NUMBERS)])) + _STRIDE
 # Few enough that the buffers stay in the cache, and that the allocator reuses them.
-_CHUNK_ROWS = 400
+_CHUNK_ROWS = 512
 _ARRAY_16, _BIN_16 = 0xDC, 0xC5
 _QUOTE, _BACKSLASH, _COMMA, _POINT, _ZERO = b'"\\,.0'
 
@@ -43,8 +43,13 @@ _QUOTE, _BACKSLASH, _COMMA, _POINT, _ZERO = b'"\\,.0'
 def prediction_lines(readings: Readings, predictions: Predictions) -> bytes:
     """A line for each reading."""
     lines = io.BytesIO()
-    lines.writelines(chunk.data for chunk in _chunks(readings, predictions, framed=False))
+    write_predictions(lines, readings, predictions)
     return lines.getvalue()
+
+
+def write_predictions(stream: IO[bytes], readings: Readings, predictions: Predictions) -> None:
+    """The same, a few lines at a time, which spares the page faults of a large buffer."""
+    stream.writelines(chunk.data for chunk in _chunks(readings, predictions, framed=False))
 
 
 def prediction_values(readings: Readings, predictions: Predictions) -> list[bytes]:
@@ -58,15 +63,14 @@ def prediction_values(readings: Readings, predictions: Predictions) -> list[byte
 def _chunks(readings: Readings, predictions: Predictions, framed: bool) -> Iterator[Bytes]:
     """orjson spells keys and numbers in bulk, with no Python object for a number; the names go between."""
     columns = {"time": readings.time, "y": readings.y}
-    figures = np.empty((len(readings), len(_NUMBERS)))
-    for position, name in enumerate(_NUMBERS):
-        figures[:, position] = columns[name] if name in columns else getattr(predictions, name)
+    figures = [columns[name] if name in columns else getattr(predictions, name) for name in _NUMBERS]
     status = np.ascontiguousarray(predictions.status, np.uint8)
     assert len(status) == len(readings) and status.max(initial=0) < len(STATUSES)
     for start in range(0, len(readings), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
         keys = _padded(orjson.dumps(readings.keys[rows]))
-        numbers = _padded(orjson.dumps(figures[rows].ravel(), option=orjson.OPT_SERIALIZE_NUMPY))
+        table = np.array([column[rows] for column in figures], np.float64)
+        numbers = _padded(orjson.dumps(table.T.ravel(), option=orjson.OPT_SERIALIZE_NUMPY))
         text = np.empty(len(keys) + len(numbers) + len(status[rows]) * _MOST_FIXED_BYTES, np.uint8)
         yield text[: _weave(keys, numbers, status[rows], _PADDED_PIECES, framed, text)]
 

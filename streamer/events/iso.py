@@ -6,6 +6,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.events.cells import longest
 from streamer.model.compiled import helper, kernel
 
 Bytes = NDArray[np.uint8]
@@ -14,12 +15,15 @@ UNREAD, LOCAL, ABSOLUTE = range(3)
 
 _DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
 _DAYS_TO_1970 = 719162
+_LONGEST = len("2024-03-10T18:00:00.123456789+01:00")
 _NEWLINE, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _T, _Z = b"\n +-.0:TZ"
 
 
 def read_iso(texts: list[str]) -> tuple[NDArray[np.int64], Bytes]:
     """Microseconds since 1970, and for each text whether that is UNREAD, LOCAL or ABSOLUTE."""
     micros, kinds = np.zeros(len(texts), np.int64), np.zeros(len(texts), np.uint8)
+    if longest(texts) > _LONGEST:
+        texts = [text if len(text) <= _LONGEST else "" for text in texts]
     joined = "\n".join([*texts, ""]).encode(errors="replace")
     ends = (np.frombuffer(joined, np.uint8) == _NEWLINE).nonzero()[0]
     if len(ends) == len(texts):
@@ -38,7 +42,7 @@ def _two_digits(text: Bytes, at: int) -> int:
 def _read_lines(text: Bytes, ends: NDArray[np.int64], micros: NDArray[np.int64], kinds: Bytes) -> None:
     for row in range(len(ends)):
         at, end = ends[row - 1] + 1 if row else 0, ends[row]
-        if not 19 <= end - at <= 35 or (text[at + 10] != _T and text[at + 10] != _SPACE):
+        if not 19 <= end - at <= _LONGEST or (text[at + 10] != _T and text[at + 10] != _SPACE):
             continue
         if not (text[at + 4] == text[at + 7] == _MINUS and text[at + 13] == text[at + 16] == _COLON):
             continue

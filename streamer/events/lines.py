@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streamer.events.layout import MAX_MESSAGE_BYTES
 
-BLOCK_BYTES = 1 << 18
+BLOCK_BYTES = 1 << 20
 
 
 class Block(NamedTuple):

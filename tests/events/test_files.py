@@ -156,7 +156,9 @@ def test_rows_read_the_same_after_the_file_has_grown(tmp_path, variant):
     assert {0, 2} <= counts
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path):
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 1 << 17)
+
     def peak(count):
         path = tmp_path / "long.csv"
         path.write_text("key,time,x,y\n" + "sensor,1700000000,1.5,2.5\n" * count)

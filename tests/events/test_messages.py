@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from pydantic import ValidationError
@@ -169,6 +170,18 @@ def test_records_take_what_they_lack_from_the_message_around_them():
     decoded = decode(message, {"id": "c", "x": 3}, records="log.rows", key="id")
     assert rows(decoded) == [("a", 5000, [1], None), ("b", 6000, [2], None), ("c", None, [3], None)]
     assert decoded.rejects[0][::3] == (0, 2)
+
+
+@pytest.mark.parametrize("field", ["x", "time", "id"])
+def test_a_long_text_that_many_records_share_is_not_copied_for_each(field):
+    message = {"x": 1, "id": "a", field: "1" * 100_000, "rows": [{}] * 1000}
+    decode(message | {"rows": [{}]}, records="rows", key="id")  # loads what it needs
+    tracemalloc.start()
+    decoded = decode(message, records="rows", key="id")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(decoded.rejects) == 1000
+    assert peak < 5_000_000
 
 
 def test_a_message_of_many_bad_records_is_not_copied_for_each():
