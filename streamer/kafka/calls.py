@@ -21,7 +21,7 @@ DEADLINE = 15.0
 CONNECT_DEADLINE = 10.0
 CLOSE_DEADLINE = 2.0
 
-# Errors that no retry can mend, by their names in Kafka's protocol.
+# Errors that no retry can mend, by kafka-python's names for them.
 _CURES = {
     "TOPIC_AUTHORIZATION_FAILED": "grant this user access to the input and to the topics <name>.*",
     "GROUP_AUTHORIZATION_FAILED": "grant this user access to the group <name>",
@@ -30,9 +30,10 @@ _CURES = {
     "INVALID_SESSION_TIMEOUT": "set kafka.session_timeout within the broker's limits",
     "INVALID_TRANSACTION_TIMEOUT": "set kafka.transaction_timeout within the broker's limit",
     "INCONSISTENT_GROUP_PROTOCOL": "another program uses this name as its consumer group",
-    "MESSAGE_TOO_LARGE": "raise the topic's max.message.bytes",
+    "MESSAGE_SIZE_TOO_LARGE": "raise the topic's max.message.bytes",
+    "INVALID_RECORD": "a compacted topic takes no message without a key, so check its cleanup.policy",
     "POLICY_VIOLATION": "create the topics yourself, as the broker's policy asks",
-    "INVALID_TOPIC_EXCEPTION": "choose a topic name that the broker accepts",
+    "INVALID_TOPIC": "choose a topic name that the broker accepts",
 }
 
 

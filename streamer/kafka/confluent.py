@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby, repeat
 from typing import Any
 
@@ -48,7 +48,7 @@ _READER: Config = {
     "isolation.level": "read_committed",
     "auto.offset.reset": "error",
     "enable.partition.eof": True,
-    "fetch.wait.max.ms": 250,
+    "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,
     "fetch.error.backoff.ms": 50,
     "queued.max.messages.kbytes": 32 << 10,
@@ -64,7 +64,7 @@ _WRITER: Config = {
     # Starting again from the bootstrap servers leaves a transaction's coordinator unknown.
     "metadata.recovery.strategy": "none",
 }
-_PROTOCOL_NAMES = {"MSG_SIZE_TOO_LARGE": "MESSAGE_TOO_LARGE", "TOPIC_EXCEPTION": "INVALID_TOPIC_EXCEPTION"}
+_COMMON_NAMES = {"MSG_SIZE_TOO_LARGE": "MESSAGE_SIZE_TOO_LARGE", "TOPIC_EXCEPTION": "INVALID_TOPIC"}
 
 
 def _failure(error: KafkaError) -> StreamerError:
@@ -72,7 +72,7 @@ def _failure(error: KafkaError) -> StreamerError:
         return calls.bad_properties(error.str())
     # A consumer's fatal error comes under one code, and only its text tells which it is.
     name = "FENCED_INSTANCE_ID" if "fenced by other consumer" in error.str() else error.name()
-    return calls.failure(_PROTOCOL_NAMES.get(name, name), error.str())
+    return calls.failure(_COMMON_NAMES.get(name, name), error.str())
 
 
 @contextmanager
@@ -205,8 +205,9 @@ class ConfluentMember(Member):
     def close(self) -> None:
         def leave() -> None:
             # Closing alone would keep a static member's place.
-            self._consumer.unsubscribe()
-            self._consumer.poll(0.1)
+            with suppress(KafkaException):
+                self._consumer.unsubscribe()
+                self._consumer.poll(0.1)
             self._consumer.close()
 
         _call.closing(leave)

@@ -46,7 +46,13 @@ _CONSUMER: Options = {
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
 }
-_READER: Options = {"auto_offset_reset": "none", "fetch_max_wait_ms": 250, "fetch_max_bytes": 16 << 20}
+_READER: Options = {
+    "auto_offset_reset": "none",
+    "fetch_max_wait_ms": 250,
+    # A busy partition's next fetch can queue behind a wait on quiet ones, so fetches are few and large.
+    "max_partition_fetch_bytes": 4 << 20,
+    "fetch_max_bytes": 16 << 20,
+}
 _WRITER: Options = {
     "metrics_enabled": False,
     "allow_auto_create_topics": False,

@@ -11,6 +11,8 @@ log = logging.getLogger(__name__)
 
 _PATIENCE = 120.0
 _REMINDER = 5.0
+_SHORT_READ = 2.0
+_MOST_PASSES = 4
 
 
 def read_to_end(client: Client, places: Sequence[Place]) -> Iterator[list[Batch]]:
@@ -19,8 +21,18 @@ def read_to_end(client: Client, places: Sequence[Place]) -> Iterator[list[Batch]
     A reader of committed data is told that the log ends where its oldest open transaction begins, but
     committed records may lie beyond that. So the target is the true end, and such a transaction is
     waited out.
+
+    During a long read, compaction may drop a record in favour of one beyond the target. So such a read
+    is followed by one of what has been written since.
     """
-    return read_range(client, client.starts(places), client.ends(places))
+    reached = client.starts(places)
+    for _ in range(_MOST_PASSES):
+        began, ends = time.monotonic(), client.ends(places)
+        for batches in read_range(client, dict(reached), ends):
+            reached |= {batch.place: batch.next_offset for batch in batches}
+            yield batches
+        if time.monotonic() - began < _SHORT_READ:
+            return
 
 
 def read_range(client: Client, starts: Offsets, ends: Offsets) -> Iterator[list[Batch]]:

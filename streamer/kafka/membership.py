@@ -16,7 +16,7 @@ import msgspec
 
 from streamer.errors import StateError, StreamerError
 from streamer.kafka.calls import CLOSE_DEADLINE
-from streamer.kafka.client import Assignment, Client, Displaced, Fault
+from streamer.kafka.client import Assignment, Client, Displaced, Fault, Member, connect
 from streamer.kafka.progress import Origin
 from streamer.settings import Settings
 
@@ -24,21 +24,23 @@ log = logging.getLogger(__name__)
 
 _HANDOVER_SECONDS = 2.0
 _REBALANCE_PAUSE = 3.0
+_TWIN_DISPLACEMENTS = 3
+_TWIN_SECONDS = 60.0
 
 
 class Membership:
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.assignment: Assignment | None = None
         """The newest; None until the first, and after an eviction."""
-        self._name = settings.name
+        self._settings = settings
         identity = msgspec.json.encode([Origin.of(settings), settings.spec.identity()], order="sorted")
         self._client_id = f"streamer-{hashlib.sha256(identity).hexdigest()[:16]}"
         self._paused_until = 0.0
-        """Zero outside a rebalance."""
         self._working = threading.Lock()
         self._leaving = threading.Event()
         self._failure: Exception | None = None
-        self._member = client.member(settings.kafka.input_topic, self._client_id, self)
+        self._displaced = threading.Event()
+        self._displacements: list[float] = []
         self._thread = threading.Thread(target=self._attend, name="kafka-group", daemon=True)
         self._thread.start()
 
@@ -58,9 +60,9 @@ class Membership:
             with self._working:
                 yield
         except Displaced:
-            # Had the newer member been ours, a callback would have come before it joined.
-            if self.assignment is assignment and not self._paused_until:
-                raise self._twin() from None
+            # kafka-python's member never reports this. An older assignment may get it after any rejoin.
+            if self.assignment is assignment:
+                self._displaced.set()
             raise
 
     def raise_failure(self) -> None:
@@ -71,8 +73,8 @@ class Membership:
         """Before there is any state to compare with, members compare what they would write."""
         if set(client.members()) - {self._client_id}:
             raise StateError(
-                f"another member of the group {self._name} has another model, feature list, input topic or "
-                "routing: give each configuration its own name"
+                f"another member of the group {self._settings.name} has another model, feature list, input "
+                "topic or routing: give each configuration its own name"
             )
 
     def leave(self) -> None:
@@ -91,20 +93,44 @@ class Membership:
     def lost(self) -> None:
         self.assignment = None
 
-    def _twin(self) -> StreamerError:
-        return StreamerError(
-            f"another worker of {self._name} has the same kafka.worker_id: give each its own"
-        )
-
     def _attend(self) -> None:
-        with self._member:
-            while not self._leaving.is_set() and not self._failure:
-                try:
-                    self._member.poll()
-                except Displaced:
-                    self._failure = self._twin()
-                except Fault as fault:
-                    log.warning("in the group %s: %s", self._name, fault)
-                    self._leaving.wait(0.5)
-                except Exception as error:
-                    self._failure = error
+        while not self._leaving.is_set() and not self._failure:
+            try:
+                with self._join() as member:
+                    self._take_part(member)
+            except Fault as fault:
+                self._bear(fault)
+            except Exception as error:
+                self._failure = error
+
+    def _join(self) -> Member:
+        with connect(self._settings) as client:
+            return client.member(self._settings.kafka.input_topic, self._client_id, self)
+
+    def _take_part(self, member: Member) -> None:
+        """Return on leaving, or when this member has been displaced and another must join."""
+        self._displaced.clear()
+        while not self._leaving.is_set() and not self._displaced.is_set():
+            try:
+                member.poll()
+            except Displaced:
+                self._displaced.set()
+            except Fault as fault:
+                self._bear(fault)
+        if self._displaced.is_set():
+            self.assignment = None
+            self._count_displacement()
+
+    def _count_displacement(self) -> None:
+        """A member displaces itself if its request to join arrives twice. Only a twin keeps doing it."""
+        now = time.monotonic()
+        self._displacements = [*(at for at in self._displacements if now - at < _TWIN_SECONDS), now]
+        if len(self._displacements) >= _TWIN_DISPLACEMENTS:
+            raise StreamerError(
+                f"another worker of {self._settings.name} has the same kafka.worker_id: give each its own"
+            )
+        log.warning("a newer member has this kafka.worker_id; joining the group again")
+
+    def _bear(self, fault: Fault) -> None:
+        log.warning("in the group %s: %s", self._settings.name, fault)
+        self._leaving.wait(0.5)

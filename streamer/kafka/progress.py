@@ -11,6 +11,7 @@ import msgspec
 from streamer.checkpoint import PROGRESS, Record, seal, unseal
 from streamer.errors import StateError
 from streamer.kafka.client import Offsets, Place
+from streamer.kafka.topics import Topics
 from streamer.settings import Settings
 
 
@@ -51,6 +52,10 @@ class Progress(msgspec.Struct):
     @property
     def offsets(self) -> Offsets:
         return {Place(topic, partition): offset for topic, partition, offset in self.positions}
+
+    def outlived(self, topics: Topics, place: Place) -> bool:
+        """Whether this was written about an earlier topic of that name."""
+        return self.topic_ids.get(place.topic) not in (None, topics.found[place.topic].id)
 
     def record(self) -> Record:
         return seal(PROGRESS, msgspec.json.encode(self))

@@ -8,11 +8,28 @@ from streamer.kafka.intake import Intake
 from streamer.kafka.task import Output, Task
 from streamer.kafka.topics import Topics
 
-_IDLE_SECONDS = 0.15
+_IDLE_SECONDS = 0.19
 _FETCH_SECONDS = 0.02
 _LONGEST_SECONDS = 1.0
 _BACKLOG_MESSAGES = 500
 """A read that brings fewer than this has caught up."""
+
+
+class Pace:
+    """How many records a transaction may hold and still end well within its timeout.
+
+    It starts low, so that a worker whose transactions were aborted for their length gets on after all.
+    """
+
+    def __init__(self, most_records: int, timeout: float) -> None:
+        self._most_records = most_records
+        self._seconds = timeout / 3
+        self.records = most_records // 16
+
+    def observe(self, records: int, seconds: float) -> None:
+        if records >= self.records or seconds > self._seconds:
+            fitting = int(records * self._seconds / seconds)
+            self.records = min(max(fitting, self.records // 2, 1), self._most_records)
 
 
 class Round:
@@ -21,6 +38,8 @@ class Round:
     def __init__(self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int) -> None:
         self.tasks: set[Task] = set()
         """Those that have moved."""
+        self.records = 0
+        """Of output so far."""
         self._oldest_ms = math.inf
         self._rest = self._work(intake, topics, owned, most_records)
         self.first = next(self._rest, [])
@@ -39,8 +58,10 @@ class Round:
     def _work(
         self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int
     ) -> Iterator[list[Output]]:
-        wait, deadline, records, brought = _IDLE_SECONDS, math.inf, 0, 0
-        while records < most_records and time.monotonic() < deadline and (place := intake.upcoming(wait)):
+        wait, deadline, brought = _IDLE_SECONDS, math.inf, 0
+        while (
+            self.records < most_records and time.monotonic() < deadline and (place := intake.upcoming(wait))
+        ):
             if place.topic == topics.commands and self.tasks:
                 return  # A command's output has no bound, so it must be `first`.
             batch, values = intake.take()
@@ -51,7 +72,8 @@ class Round:
             task.consume(batch, values)
             outputs = task.take_outputs()
             made = sum(len(output.values) for output in outputs)
-            records, brought = records + made, brought + max(made, len(values))
+            self.records += made
+            brought += max(made, len(values))
             deadline = min(deadline, time.monotonic() + _LONGEST_SECONDS)
             yield outputs
             if not intake.has_pending:

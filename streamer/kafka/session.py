@@ -3,13 +3,12 @@
 import logging
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
 from streamer.kafka.client import Assignment, Client, Closing, Fault, Offsets, Writer
 from streamer.kafka.intake import Intake
 from streamer.kafka.membership import Membership
 from streamer.kafka.restore import Pulse, await_earlier_owners, restore
-from streamer.kafka.round import Round
+from streamer.kafka.round import Pace, Round
 from streamer.kafka.task import Output, Result, Task
 from streamer.kafka.topics import Topics
 from streamer.monitor.board import Board
@@ -52,7 +51,8 @@ class Session(Closing):
         self._split_reported = False
         # Opening the writer settles any transaction that this worker left open, so it precedes a restore.
         self._timeout = settings.kafka.transaction_timeout
-        self._writer = client.writer(transactional_id, self._timeout)
+        self._writer = self._open_writer()
+        self._pace = Pace(client.records_per_second, self._timeout)
 
     @property
     def positions(self) -> Offsets | None:
@@ -62,8 +62,10 @@ class Session(Closing):
     def step(self) -> None:
         """Follow the group, or make one transaction, or wait a moment for input."""
         if self._membership.assignment is not self._assignment:
-            with suppress(_Reassigned):
+            try:
                 self._follow(self._membership.assignment)
+            except _Reassigned:
+                self._suspend(keep=())
             return
         with self._membership.working(self._assignment):
             if intake := None if self._membership.paused else self._intake:
@@ -90,7 +92,7 @@ class Session(Closing):
         return results
 
     def _work(self, intake: Intake) -> None:
-        work = Round(intake, self._topics, self._tasks, self._client.records_per_second)
+        work = Round(intake, self._topics, self._tasks, self._pace.records)
         if time.monotonic() > self._next_renewal:
             # The group's offsets expire unless they are committed now and then.
             work.tasks.update(self._tasks.values())
@@ -103,7 +105,9 @@ class Session(Closing):
             except Fault:
                 self._board.aborted()
                 raise
-            self._board.committed([each.tally for each in results], time.monotonic() - started, work.latency)
+            seconds = time.monotonic() - started
+            self._pace.observe(work.records, seconds)
+            self._board.committed([result.tally for result in results], seconds, work.latency)
         intake.release(_positions(self._tasks.values()))
 
     def _writer_for(self, records: int) -> Writer:
@@ -112,8 +116,18 @@ class Session(Closing):
         timeout = max(usual, 2 * records // self._client.records_per_second)
         if timeout != self._timeout:
             self._writer.close()
-            self._writer, self._timeout = self._client.writer(self._transactional_id, timeout), timeout
+            self._timeout = timeout
+            self._writer = self._open_writer()
         return self._writer
+
+    def _open_writer(self) -> Writer:
+        try:
+            return self._client.writer(self._transactional_id, self._timeout)
+        except Fault as fault:
+            raise Fault(
+                f"cannot start transactions ({fault}); a cluster of fewer than three brokers needs a lower "
+                "transaction.state.log.replication.factor and transaction.state.log.min.isr"
+            ) from None
 
     def _follow(self, assignment: Assignment | None) -> None:
         """Take up a new assignment, keeping the tasks that nobody else can have advanced."""

@@ -133,10 +133,11 @@ class Task:
         self._outputs.append(Output(self._topics.output(topic, self.partition), keys, values))
 
     def _progress(self) -> Progress:
+        topics = [self._topics.state, *(place.topic for place in self.positions)]
         return Progress(
             Origin.of(self._settings),
             [(*place, offset) for place, offset in self.positions.items()],
-            {place.topic: self._topics.found[place.topic].id for place in self.positions},
+            {topic: self._topics.found[topic].id for topic in topics},
             len(self.pipeline.slots),
         )
 

@@ -15,6 +15,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from streamer.errors import StreamerError
 from streamer.kafka.client import Client, Fault, connect
 from streamer.kafka.intake import Drain
 from streamer.kafka.membership import Membership
@@ -44,11 +45,14 @@ def run(settings: Settings, drain: bool) -> None:
     with serve(board, settings.http) as url, _stopped_by_signals(worker):
         log.info("%s reads %s; metrics and page at %s", settings.name, settings.kafka.input_topic, url)
         worker.run()
+    if drain and not worker.drained:
+        raise StreamerError("stopped before the input was drained; another run will carry on from here")
 
 
 class Worker:
     def __init__(self, settings: Settings, board: Board, drain: bool) -> None:
         self.stopping = False
+        self.drained = False
         self._settings = settings
         self._board = board
         self._draining = drain
@@ -93,13 +97,14 @@ class Worker:
         if self._draining and self._drain is None:
             self._drain = Drain(client, topics)
         if self._membership is None:
-            self._membership = Membership(client, self._settings)
+            self._membership = Membership(self._settings)
         with Session(
             client, self._settings, topics, self._membership, self._board, self._transactional_id, self._pulse
         ) as session:
             while not self._drained(client, session):
                 self._pulse()
                 session.step()
+            self.drained = True
 
     def _drained(self, client: Client, session: Session) -> bool:
         if self._drain is None or (positions := session.positions) is None:

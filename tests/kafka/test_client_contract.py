@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from streamer.errors import ConfigurationError
+from streamer.errors import ConfigurationError, StreamerError
 from streamer.kafka.client import Fault, Place, connect
 from streamer.kafka.log import read_to_end
 from streamer.kafka.topics import await_topics
@@ -100,10 +100,14 @@ def test_a_message_that_the_broker_refuses_fails_the_flush_or_the_commit(kafka, 
     compacted = Place(f"{name}.compacted", 0)
     kafka.create_topic(compacted.topic, 1, 1, {"cleanup.policy": "compact"})
     await_topics(kafka, [compacted.topic])
-    with kafka.writer() as writer, pytest.raises(Fault):
+    with kafka.writer() as writer, pytest.raises(StreamerError, match="compacted"):
         writer.write(compacted, [None], [b"has no key"])
         writer.flush()
-    with kafka.writer(name) as writer, pytest.raises(Fault), writer.transaction():
+    with (
+        kafka.writer(name) as writer,
+        pytest.raises(StreamerError, match="compacted"),
+        writer.transaction(),
+    ):
         writer.write(compacted, [None], [b"has no key"])
 
 

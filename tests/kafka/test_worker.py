@@ -266,14 +266,17 @@ def test_state_that_has_lost_its_oldest_records_is_refused(service):
     assert "deleted or emptied" in service.drain(status=1)
 
 
-def test_a_worker_gives_way_to_a_newer_one_with_the_same_id(service, client):
+def test_one_of_two_workers_with_the_same_id_stops_and_nothing_is_doubled(service, client):
     service.configure(kafka={"client": client, "worker_id": "twin"})
-    rows = readings(100)
-    with Worker(service.config) as older:
-        older.wait_ready()
-        with Worker(service.config) as newer:
-            newer.wait_ready()
-            service.produce(rows)
-            assert "kafka.worker_id" in older.wait(status=1)
-            service.await_predictions(100)
+    rows = []
+
+    def stopped_under_traffic():
+        rows.extend(more := readings(12, first=len(rows)))
+        service.produce(more)
+        return [worker for worker in (one, other) if worker.process.poll() is not None]
+
+    with Worker(service.config) as one, Worker(service.config) as other:
+        (stopped,) = wait_for(stopped_under_traffic, what="a worker to stop")
+        assert "the same kafka.worker_id: give each its own" in stopped.wait(status=1)
+        service.await_predictions(len(rows))
     assert by_key(service.predictions()) == service.replay(rows)
