@@ -75,7 +75,7 @@ def _read_only_install(folder: Path) -> dict[str, str]:
     for module in list(package.rglob("__init__.py")):
         module.with_name("__pycache__").touch()
     # An installer would have left bytecode there.
-    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
     return bytecode | {
         "PYTHONPATH": str(folder),
         "XDG_CACHE_HOME": str(folder / "cache"),

@@ -58,7 +58,7 @@ class Lab(ExitStack):
     @cached_property
     def bootstrap(self) -> str:
         if self._given_bootstrap:
-            self.callback(delete_topics, self._given_bootstrap, self._prefix)
+            self.callback(delete_topics, self._given_bootstrap, f"{self._prefix}-input")
             return self._given_bootstrap
         cluster = self.enter_context(Cluster(properties=_BROKER, jvm=("-Xmx2g", "-XX:+UseParallelGC")))
         self._broker = [child for child in psutil.Process().children() if child.name() == "java"]
