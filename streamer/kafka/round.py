@@ -58,7 +58,9 @@ class Round:
     def _work(
         self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int
     ) -> Iterator[list[Output]]:
-        wait, deadline, brought = _IDLE_SECONDS, math.inf, 0
+        wait, deadline = _IDLE_SECONDS, math.inf
+        # What the last round left over is the tail of a full read.
+        brought = _BACKLOG_MESSAGES if intake.has_pending else 0
         while (
             self.records < most_records and time.monotonic() < deadline and (place := intake.upcoming(wait))
         ):
