@@ -30,13 +30,14 @@ class DelimitedReader:
 
     def tables(self, blocks: Iterator[Block], size: int | None) -> Iterator[Table]:
         """`size` is the file's, where that is known."""
-        seen = size or 0
+        seen = 0
         unfinished = None
         for block in blocks:
-            seen += 0 if size else len(block.text)
+            seen += len(block.text)
             if unfinished:
                 block = Block(unfinished.first_line, unfinished.text + block.text, block.unterminated)
-            large = seen >= _CHARACTERS_BEFORE_ARROW and len(block.text) >= _SMALLEST_ARROW_BLOCK
+            long_file = max(seen, size or 0) >= _CHARACTERS_BEFORE_ARROW
+            large = long_file and len(block.text) >= _SMALLEST_ARROW_BLOCK
             table, unfinished = self.regular_table(block) if large else None, None
             if table is None:
                 table, unfinished = self.table(block, final=block.unterminated)

@@ -35,7 +35,7 @@ _STRIDE = 32
 _PADDED_PIECES = np.array(_PIECES, f"S{_STRIDE}").view(np.uint8)
 _MOST_FIXED_BYTES = len("".join(_PIECES[: 1 + len(_NUMBERS)])) + _STRIDE
 # Few enough that the buffers stay in the cache, and that the allocator reuses them.
-_CHUNK_ROWS = 512
+_CHUNK_ROWS = 1024
 _ARRAY_16, _BIN_16 = 0xDC, 0xC5
 _QUOTE, _BACKSLASH, _COMMA, _POINT, _ZERO = b'"\\,.0'
 
