@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.model.results import CHANGED, OK, STALE, Floats
+from streamer.model.results import CHANGED, OK, STALE, WARMING_UP, Floats
 from streamer.model.spec import ModelSpec
 
 Columns = Mapping[str, NDArray[Any]]
@@ -18,6 +18,8 @@ _CHANGE_SHOWN_MS = 86_400_000
 _FEWEST_REFERENCES = 30
 _COVERAGE_SHORTFALL = 0.25
 _WIDENING = 2.0
+_SPARE_REFERENCES = 10
+_UNREFERENCED_READINGS = 10
 _LEVEL_STEP = 4096.0
 """Above the span of log2 over all floats, so that no error outweighs a level."""
 
@@ -26,17 +28,26 @@ def find_reasons(
     summary: Columns, silent: NDArray[np.bool_], spec: ModelSpec
 ) -> dict[str, NDArray[np.bool_]]:
     status, settled = summary["status"], summary["n"] >= _FEWEST_REFERENCES
-    if spec.tolerance is None:
-        too_wide = (status == OK) & (summary["predictive_std"] > _WIDENING * summary["noise_std"])
-    else:
-        too_wide = summary["half_width"] > spec.tolerance
+    too_wide = _starved(summary, spec) if spec.tolerance is None else summary["half_width"] > spec.tolerance
     since_change = summary["last_reading_time"] - summary["last_change_time"]
     return {
         "coverage_lost": settled & (summary["recent_coverage"] < spec.level - _COVERAGE_SHORTFALL),
-        "needs_recalibration": (status == STALE) | (settled & too_wide),
+        "needs_recalibration": (status == STALE) | (too_wide & (status != WARMING_UP)),
         "silent": silent,
         "changed": (status == CHANGED) | (since_change < _CHANGE_SHOWN_MS),
     }
+
+
+def _starved(summary: Columns, spec: ModelSpec) -> NDArray[np.bool_]:
+    """Wide for want of references, and not for having just begun or for one unusual reading."""
+    unreferenced = (summary["last_reading_time"] - summary["last_reference_time"]) / 1000
+    starved: NDArray[np.bool_] = (
+        (summary["predictive_std"] > _WIDENING * summary["noise_std"])
+        & (summary["n"] >= len(spec.terms) + _SPARE_REFERENCES)
+        & (summary["status"] == OK)
+        & ~(unreferenced <= _UNREFERENCED_READINGS * summary["reading_interval"])
+    )
+    return starved
 
 
 def rank(columns: Columns) -> Floats:
