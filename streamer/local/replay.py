@@ -10,7 +10,7 @@ from pathlib import Path
 from streamer.checkpoint import REPLAYED
 from streamer.errors import ConfigurationError
 from streamer.events.columns import Readings
-from streamer.events.encode import prediction_lines
+from streamer.events.encode import write_predictions
 from streamer.events.files import read_file
 from streamer.events.layout import Layout
 from streamer.local.resume import Resumption
@@ -106,7 +106,7 @@ def _learn_with_checkpoints(
 
 
 def _publish(pipeline: Pipeline, readings: Readings) -> None:
-    sys.stdout.buffer.write(prediction_lines(readings, pipeline.process(readings)))
+    write_predictions(sys.stdout.buffer, readings, pipeline.process(readings))
     sys.stdout.buffer.flush()
 
 
