@@ -15,8 +15,9 @@ from confluent_kafka.admin import AdminClient
 
 from tests.support import free_port, unavailable, wait_for
 
-KAFKA_VERSION = "4.4.0"
-IMAGE = "apache/kafka:4.1.0"
+# 4.4.0 drops the end-of-transaction markers of a partition that has no leader: see docs/guarantees.md.
+KAFKA_VERSION = "4.1.1"
+IMAGE = f"apache/kafka:{KAFKA_VERSION}"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamer-tests"
 POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>streamer</groupId><artifactId>test-broker</artifactId><version>1</version><dependencies>

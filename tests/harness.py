@@ -85,7 +85,7 @@ def reader(bootstrap, isolation="read_committed", group=None):
     """A consumer for `assign`, which joins no group and commits nothing."""
     return Consumer(
         {"bootstrap.servers": bootstrap, "group.id": group or unique_name(), "isolation.level": isolation}
-        | {"enable.auto.commit": False, "fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 10}
+        | {"enable.auto.commit": False, "fetch.wait.max.ms": 250, "fetch.queue.backoff.ms": 10}
         | QUICK
     )
 
@@ -117,19 +117,20 @@ def read_json(bootstrap, topic):
     return [json.loads(message.value()) for message in read_topic(bootstrap, topic)]
 
 
+def launch(arguments, log, env, command=STREAMER):
+    with log.open("ab") as file:
+        return subprocess.Popen([*command, *arguments], stdout=file, stderr=file, env=os.environ | env)
+
+
 class Worker:
     """`streamer run` in its own process, on its own HTTP port, killed at the end of a `with` block."""
 
-    def __init__(self, config, *arguments, env=None, launcher=STREAMER):
+    def __init__(self, config, *arguments, env=None, launch=launch):
         self.port = free_port()
         self._log = Path(config).with_name(unique_name("worker") + ".log")
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*launcher, "run", str(config), *arguments],
-                stdout=log,
-                stderr=log,
-                env=os.environ | {"STREAMER_HTTP__PORT": str(self.port)} | (env or {}),
-            )
+        self._log.touch()
+        env = {"STREAMER_HTTP__PORT": str(self.port)} | (env or {})
+        self.process = launch(["run", str(config), *arguments], self._log, env)
 
     def __enter__(self):
         return self

@@ -9,8 +9,8 @@ from tests.broker import Cluster
 from tests.faults.broker_faults import ONE_BROKER, QUICK_TO_NOTICE, THREE_BROKERS
 from tests.faults.faults import FAULTS
 from tests.faults.feed import SHAPES
+from tests.faults.forked import Forked
 from tests.faults.trial import Trial
-from tests.support import STREAMER
 
 EVERY_FAULT = FAULTS | ONE_BROKER | THREE_BROKERS
 FAULTS_A_ROUND = 12
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     """For each fault, the seconds from its end until every worker and partition had advanced."""
 
 
-def play(round, bootstrap, folder, launcher=STREAMER):
+def play(round, bootstrap, folder):
     """Raises unless the workers survive each fault by themselves, and the oracle finds no difference."""
     with ExitStack() as stack:
         cluster = (
@@ -42,7 +42,7 @@ def play(round, bootstrap, folder, launcher=STREAMER):
         )
         address = cluster.bootstrap if cluster else bootstrap
         trial = stack.enter_context(
-            Trial(address, folder, round.client, round.shape, round.seed, launcher=launcher)
+            Trial(address, folder, round.client, round.shape, round.seed, launch=Forked)
         )
         trial.cluster = cluster
         trial.start_fleet()

@@ -77,7 +77,7 @@ def stall_briefly(trial, choose, moment):
     time.sleep(0.5)  # Its requests on other connections go on ahead.
     with trial.stalled(victim):
         time.sleep(SESSION_SECONDS)
-        trial.wait_for(lambda: trial.members() == 1, "the eviction")
+        trial.shrinks_to(1)
         time.sleep(2)
     trap.release()
 

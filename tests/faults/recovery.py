@@ -32,7 +32,7 @@ def measure_recovery(folder):
 
 def restarted(bootstrap, folder, client):
     with Trial(bootstrap, folder, client, kafka={}) as trial:
-        trial.start_fleet()
+        trial.start_fleet(seconds_a_step=0.1)
         seconds = []
         for _ in range(REPEATS):
             trap = trial.catch("a", "after the offsets")
@@ -47,7 +47,7 @@ def abandoned(bootstrap, folder, client, number):
     """With routing, since there the dead worker's transaction blocks a log that the others read."""
     time.sleep(number * 4)  # The broker looks for timed-out transactions every 10 s: meet it at all phases.
     with Trial(bootstrap, folder, client, "routed", kafka={}) as trial:
-        trial.start_fleet()
+        trial.start_fleet(seconds_a_step=0.1)
         trial.catch("b", "after the offsets")
         trial.kill("b")
         killed, since = time.monotonic(), trial.feed.next_time

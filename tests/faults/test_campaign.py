@@ -2,6 +2,7 @@
 
 import random
 import sys
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.faults.faults import UPSTREAM_STEPS, open_upstream
 from tests.faults.feed import CODECS, SENSORS
 from tests.faults.oracle import Difference
 from tests.faults.trial import TIMEOUTS
+from tests.harness import launch
 
 ROUNDS = {
     "three brokers": ("routed", ["leader lost", "group coordinator lost"]),
@@ -62,10 +64,10 @@ def test_only_committed_input_is_learned_whatever_its_codec(lab, client):
     ],
 )
 def test_the_oracle_catches_a_worker_that_lacks_a_safeguard(lab, client, safeguard, fault):
-    launcher = [sys.executable, "-m", "tests.faults.mutants", safeguard]
+    mutant = partial(launch, command=[sys.executable, "-m", "tests.faults.mutants", safeguard])
     # A transaction's timeout would fence the stalled worker too, on a slow machine.
     kafka = TIMEOUTS | {"transaction_timeout": "60s"}
-    with lab.trial(client, launcher=launcher, kafka=kafka) as trial:
+    with lab.trial(client, launch=mutant, kafka=kafka) as trial:
         trial.start_fleet()
         EVERY_FAULT[fault](trial, random.Random(0))
         trial.recovers()

@@ -17,12 +17,13 @@ from tests.harness import (
     create_topic,
     delete_topics,
     end_offsets,
+    launch,
     partition_count,
     reader,
     unique_name,
     write_config,
 )
-from tests.support import STREAMER, wait_for
+from tests.support import wait_for
 
 SESSION_SECONDS = 3
 TIMEOUTS = {"session_timeout": f"{SESSION_SECONDS}s", "transaction_timeout": "8s"}
@@ -44,9 +45,9 @@ class Trial:
     cluster = None
     """Set where the brokers are the trial's own, to harm."""
 
-    def __init__(self, bootstrap, folder, client, shape="plain", seed=0, *, launcher=STREAMER, **sections):
+    def __init__(self, bootstrap, folder, client, shape="plain", seed=0, *, launch=launch, **sections):
         """`sections` of the configuration replace those of the shape."""
-        self.bootstrap, self.name, self._launcher = bootstrap, unique_name(), launcher
+        self.bootstrap, self.name, self._launch = bootstrap, unique_name(), launch
         self.workers, self.links = {}, {}
         self.feed = Feed(bootstrap, self.name, shape, seed)
         self.folder = Path(folder, self.name)
@@ -69,6 +70,11 @@ class Trial:
 
     def __exit__(self, _, error, __):
         self.feed.stop()
+        for worker in self.workers.values() if error else ():
+            # With Python's fault handler on, this leaves each thread's stack in the log.
+            worker.process.send_signal(signal.SIGABRT)
+            worker.process.send_signal(signal.SIGCONT)
+            worker.process.wait()
         self._cleanup.close()
         if error is None:
             delete_topics(self.bootstrap, self.name)
@@ -85,20 +91,20 @@ class Trial:
         return self.links[label]
 
     def start(self, label, *arguments, stable=True, proxied=True, env=None):
-        environment = {"STREAMER_HTTP__PORT": "0"}
+        environment = {"STREAMER_HTTP__PORT": "0", "PYTHONFAULTHANDLER": "1"}
         if stable:
             environment["STREAMER_KAFKA__WORKER_ID"] = label
         if proxied:
             environment["STREAMER_KAFKA__BOOTSTRAP_SERVERS"] = self.link(label).bootstrap
-        worker = Worker(self.config, *arguments, env=environment | (env or {}), launcher=self._launcher)
+        worker = Worker(self.config, *arguments, env=environment | (env or {}), launch=self._launch)
         self.workers[label] = self._cleanup.enter_context(worker)
         return worker
 
-    def start_fleet(self):
+    def start_fleet(self, seconds_a_step=0.7):
         """Start the input, with a backlog, and workers "a" and "b"; return once both are at work."""
         self.feed.send_strangers(200)
         self.feed.send(20)
-        self.feed.start()
+        self.feed.start(seconds_a_step)
         self.start("a")
         # A proxy accepts connections for a dead broker, so one worker should meet the real refusal.
         self.start("b", proxied=not self.cluster)
@@ -153,9 +159,14 @@ class Trial:
 
             self.wait_for(caught_up, "the group to catch up")
 
-    def members(self):
+    def shrinks_to(self, size):
+        """Wait until the group has no more members than this."""
         admin = admin_client(self.bootstrap)
-        return len(admin.describe_consumer_groups([self.name])[self.name].result(60).members)
+
+        def shrunk():
+            return len(admin.describe_consumer_groups([self.name])[self.name].result(60).members) <= size
+
+        self.wait_for(shrunk, "an eviction")
 
     def advances(self):
         """Wait until each sensor has a committed prediction for a reading not yet sent. Returns the wait."""
