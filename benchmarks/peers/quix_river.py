@@ -18,21 +18,24 @@ size = model._cap
 FRESH = np.concatenate([model._ss_arr.ravel(), model._ss_inv_arr.ravel(), model._eta_arr]).tobytes()
 buffer = bytearray(FRESH)
 precision, covariance, model._eta_arr = np.split(np.frombuffer(buffer), [size**2, 2 * size**2])
-model._ss_arr, model._ss_inv_arr = precision.reshape(size, size), covariance.reshape(size, size).T
+covariance, basis = covariance.reshape(size, size).T, np.zeros(size)
+model._ss_arr, model._ss_inv_arr = precision.reshape(size, size), covariance
 
 
 def calibrate(event, state):
     buffer[:] = state.get_bytes(b"model") or FRESH
     model._m_dirty = True
     x = {"one": 1.0, "x0": event["x0"], "x1": event["x1"], "x2": event["x2"]}
-    prediction = model.predict_dist_one(x)
+    # `predict_dist_one` gives the same, but also seeds a random generator for the distribution.
+    basis[:4] = tuple(x.values())
+    mean, variance = model.predict_one(x), 1 / model.beta + float(covariance.dot(basis).dot(basis))
     model.learn_one(x, event["y"])
     state.set_bytes(b"model", bytes(buffer))
-    mean, deviation = prediction.mu, prediction.sigma
+    deviation = variance**0.5
     return {
         "time": event["time"],
         "mean": mean,
-        "variance": deviation**2,
+        "variance": variance,
         "lower": mean - 1.96 * deviation,
         "upper": mean + 1.96 * deviation,
         "y": event["y"],

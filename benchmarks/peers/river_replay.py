@@ -14,8 +14,8 @@ from river.linear_model import BayesianLinearRegression
 
 def replay(path: Path) -> None:
     models = defaultdict(BayesianLinearRegression)
-    write = sys.stdout.buffer.write
-    with path.open(newline="") as file:
+    # Its own buffer, in case PYTHONUNBUFFERED is set.
+    with path.open(newline="") as file, open(sys.stdout.fileno(), "wb", 1 << 20, closefd=False) as output:
         rows = csv.reader(file)
         next(rows)
         for key, time, x0, x1, x2, target in rows:
@@ -33,7 +33,7 @@ def replay(path: Path) -> None:
                 "upper": mean + 1.96 * deviation,
                 "y": y,
             }
-            write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+            output.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
 
 
 if __name__ == "__main__":
