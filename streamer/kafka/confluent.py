@@ -139,11 +139,12 @@ class ConfluentWriter(Writer):
         undelivered: deque[KafkaError] = deque(maxlen=1)
         self._undelivered = undelivered
         self._deadline = max(timeout, DEADLINE)
-        self._producer = confluent.Producer(
-            config | {"on_delivery": lambda error, _: undelivered.append(error)}
-        )
+        transactional = "transactional.id" in config
+        # In a transaction, a message that is not delivered fails the commit.
+        reports = {} if transactional else {"on_delivery": lambda error, _: undelivered.append(error)}
+        self._producer = confluent.Producer(config | reports)
         self._known: set[str] = set()
-        if "transactional.id" in config:
+        if transactional:
             # Begun before it has met a broker, the search for a coordinator waits half a second.
             _call.once(lambda: self._producer.cluster_id(DEADLINE))
             _call.once(lambda: self._producer.init_transactions(DEADLINE))
@@ -155,6 +156,7 @@ class ConfluentWriter(Writer):
             self._known.add(place.topic)
         with _translated():
             deque(map(self._producer.produce, repeat(place.topic), values, keys, repeat(place.partition)), 0)
+            self._producer.poll(0)  # Frees the messages that have been delivered.
 
     def flush(self) -> None:
         waiting = _call.once(lambda: self._producer.flush(self._deadline), self._deadline + 1)

@@ -22,16 +22,21 @@ def read_to_end(client: Client, places: Sequence[Place]) -> Iterator[list[Batch]
     committed records may lie beyond that. So the target is the true end, and such a transaction is
     waited out.
 
-    During a long read, compaction may drop a record in favour of one beyond the target. So such a read
-    is followed by one of what has been written since.
+    Beside a running worker, a read may stop inside a transaction, and during a long one compaction may
+    drop a record in favour of one beyond the target. Either is followed by a read of what has come since.
     """
     reached = client.starts(places)
     for _ in range(_MOST_PASSES):
         began, ends = time.monotonic(), client.ends(places)
+        ends_in_record = {}
         for batches in read_range(client, dict(reached), ends):
-            reached |= {batch.place: batch.next_offset for batch in batches}
+            for batch in batches:
+                reached[batch.place] = batch.next_offset
+                ends_in_record[batch.place] = (
+                    bool(batch.messages) and batch.offset(-1) + 1 == batch.next_offset
+                )
             yield batches
-        if time.monotonic() - began < _SHORT_READ:
+        if time.monotonic() - began < _SHORT_READ and not any(ends_in_record.values()):
             return
 
 
@@ -41,20 +46,36 @@ def read_range(client: Client, starts: Offsets, ends: Offsets) -> Iterator[list[
     if not unread:
         return
     with client.reader({place: starts[place] for place in unread}) as reader:
-        moved = reminded = time.monotonic()
+        wait = Wait(client)
         while unread:
             batches = [batch for batch in reader.read(0.02) if batch.place in unread]
             # By position: a log may end in a marker, in aborted records or in a gap left by compaction.
             unread -= {batch.place for batch in batches if batch.next_offset >= ends[batch.place]}
             yield batches
             if batches:
-                moved = reminded = time.monotonic()
-            elif time.monotonic() - moved > _PATIENCE:
-                raise Fault(f"a transaction has held {min(unread)} open for over {_PATIENCE:.0f} s")
-            elif time.monotonic() - reminded > _REMINDER:
-                client.ends(sorted(unread))  # Raises if the cause is that the brokers or the topic are gone.
-                log.info("waiting for an open transaction in %s to end", min(unread))
-                reminded = time.monotonic()
+                wait = Wait(client)
+            else:
+                wait.go_on(sorted(unread))
+
+
+class Wait:
+    """A wait for somebody's open transaction, which is neither silent nor endless."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._began = self._reminded = time.monotonic()
+
+    def go_on(self, places: Sequence[Place]) -> None:
+        if (now := time.monotonic()) - self._reminded < _REMINDER:
+            return
+        self._client.ends(places)  # Raises if the cause is that the brokers or the topic are gone.
+        held = (
+            f"an open transaction has held up {', '.join(map(str, places[:4]))} for {now - self._began:.0f} s"
+        )
+        if now - self._began > _PATIENCE:
+            raise Fault(f'{held}: if it never ends, look for it with "kafka-transactions.sh find-hanging"')
+        log.info("%s; waiting", held)
+        self._reminded = now
 
 
 def records(batch: Batch) -> list[Record]:
