@@ -44,6 +44,14 @@ def shift(shape: Shape, distance: Cells, basis: Cells) -> None:
                 basis[term] -= distance[feature] * basis[term - count if power else 0]
 
 
+@helper
+def widen_ranges(shape: Shape, row: Cells, x: Cells) -> None:
+    """Stretch the key's lows and highs to hold x."""
+    for feature in range(shape.features):
+        row[shape.lows + feature] = min(row[shape.lows + feature], x[feature])
+        row[shape.highs + feature] = max(row[shape.highs + feature], x[feature])
+
+
 def uncentring(shape: Shape, centre: Floats) -> Floats:
     """The matrix that takes weights of the centred basis to weights of the user's."""
     matrix = np.eye(shape.terms)

@@ -11,28 +11,23 @@ import numpy as np
 
 from streamer.model.basis import shift
 from streamer.model.compiled import Cells, at, helper
-from streamer.model.layout import Shape
-from streamer.model.results import Floats
+from streamer.model.layout import Shape, factor_size
+from streamer.model.results import Floats, Integers
 
 # Anything smaller has no square.
 TINY = 1e-150
 
 
-def cells(terms: int) -> int:
-    """The size of a packed factor."""
-    return (terms + 1) * (terms + 2) // 2
-
-
 def unpack(packed: Floats, terms: int) -> Floats:
     """The factor as a square matrix."""
     matrix = np.zeros((terms + 1, terms + 1))
-    matrix[np.triu_indices(terms + 1)] = packed[: cells(terms)]
+    matrix[np.triu_indices(terms + 1)] = packed[: factor_size(terms)]
     return matrix
 
 
-def diagonal(terms: int) -> list[int]:
-    """Where the pivots of R, and last r, lie in a packed factor."""
-    return [cells(terms) - cells(terms - row) for row in range(terms + 1)]
+def diagonal(terms: int) -> Integers:
+    """Where the pivots of R lie in a packed factor."""
+    return np.array([factor_size(terms) - factor_size(terms - row) for row in range(terms)])
 
 
 @helper

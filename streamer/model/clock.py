@@ -15,9 +15,9 @@ LARGE_JUMP = 366 * 86_400_000.0
 
 @helper
 def tick(clock: Cells, time: float) -> None:
-    """Move to the later of the last two events, but make a large jump only when two agree on it.
+    """Follow the events' times, but go back, or make a large jump, only when two in a row agree.
 
-    One late event therefore leaves the clock alone, and no wrong time can hold it back for long.
+    So one late event leaves the clock alone, and no wrong time can freeze it.
     """
     if math.isnan(time):
         return

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,13 +16,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Cells = Any
 """The address of some float64s, indexed as an array is. See `at`."""
 
-# Division by zero gives inf or NaN as in NumPy. No fast-math: results must be the same on every machine.
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Division by zero gives inf or NaN as in NumPy. No fast-math: it would let rounding differ between machines.
+_jit: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _jit(function, no_cpython_wrapper=True))
+
+
+def inlined(function: Function) -> Function:
+    """A helper with one caller, that mostly calls others.
+
+    Numba optimises each helper together with all that lies beneath it, so every such layer would
+    compile those again.
+    """
+    return cast(Function, _jit(function, inline="always"))
 
 
 def source_digest() -> str:
@@ -30,17 +40,17 @@ def source_digest() -> str:
     Numba's cache watches only the file of the function that it holds, but also keys on that function's
     closure. A kernel that closes over this digest is compiled again when any of its helpers changes.
     """
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result beside the code or in the user's cache."""
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+        return cast(Function, _jit(function, cache=True))
     except RuntimeError:
         logger.warning("no folder is writable, so the model is compiled at every start; set NUMBA_CACHE_DIR")
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+        return cast(Function, _jit(function))
 
 
 def _at(_context: Any, cells: Any, offset: Any) -> Any:
@@ -56,7 +66,8 @@ def _at(_context: Any, cells: Any, offset: Any) -> Any:
             start = context.make_array(cells)(context, builder, start).data
         return builder.gep(start, [distance])
 
-    return numba.types.CPointer(numba.float64)(cells, numba.int64), address
+    pointer = numba.types.CPointer(numba.float64)  # type: ignore[no-untyped-call]
+    return pointer(cells, numba.int64), address
 
 
-at: Callable[[Cells, int], Cells] = intrinsic(_at)
+at = cast(Callable[[Cells, int], Cells], intrinsic(_at))

@@ -1,37 +1,18 @@
 """The loop over a batch of events: predict each, then learn it. Every entry point runs this one."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from streamer.model import layout as cell
 from streamer.model import textbook
-from streamer.model.basis import expand
+from streamer.model.adaptive.forecast import forecast, is_extrapolating, is_stale
+from streamer.model.adaptive.learning import learn
+from streamer.model.basis import expand, widen_ranges
 from streamer.model.clock import note_reading, since_reference, tick
 from streamer.model.compiled import Cells, at, helper, kernel, source_digest
-from streamer.model.layout import (
-    CENTRES,
-    COUNT,
-    DOF,
-    LAST_HALF_WIDTH,
-    LAST_MODEL_VARIANCE,
-    LAST_STATUS,
-    LAST_VARIANCE,
-    LOWER,
-    MEAN,
-    MODEL_VARIANCE,
-    RECENT_COVERAGE,
-    RECENT_SQUARED_ERROR,
-    RECENT_WEIGHT,
-    REFERENCE_AGE,
-    REFERENCE_CLOCK,
-    SQUARED_SCALE,
-    TARGET_CENTRE,
-    UPPER,
-    VARIANCE,
-    Shape,
-)
-from streamer.model.results import OK, STALE, WARMING_UP
+from streamer.model.layout import Shape
+from streamer.model.results import CHANGED, EXTRAPOLATING, OK, OUTLIER, STALE, WARMING_UP
 from streamer.model.student import quantile
 
 RECENT_REFERENCES = 100
@@ -39,29 +20,19 @@ RECENT_REFERENCES = 100
 
 @helper
 def _mean_basis(shape: Shape, row: Cells, x: Cells, readings: int, basis: Cells, spare: Cells) -> None:
-    expand(shape, x, at(row, CENTRES), basis)
-    for reading in range(1, readings):
-        expand(shape, at(x, reading * shape.features), at(row, CENTRES), spare)
-        for term in range(shape.terms):
-            basis[term] += (spare[term] - basis[term]) / (reading + 1)
-
-
-@helper
-def _widen_ranges(shape: Shape, row: Cells, x: Cells, readings: int) -> None:
     for reading in range(readings):
-        for feature in range(shape.features):
-            value = x[reading * shape.features + feature]
-            row[shape.lows + feature] = min(row[shape.lows + feature], value)
-            row[shape.highs + feature] = max(row[shape.highs + feature], value)
+        expand(shape, at(x, reading * shape.features), at(row, cell.CENTRES), spare if reading else basis)
+        for term in range(shape.terms if reading else 0):
+            basis[term] += (spare[term] - basis[term]) / (reading + 1)
 
 
 @helper
 def _score(row: Cells, error: float, half_width: float) -> None:
     if abs(error) < 1e150 and half_width >= 0:
-        kept = 1 - 1 / RECENT_REFERENCES
-        row[RECENT_SQUARED_ERROR] = kept * row[RECENT_SQUARED_ERROR] + error * error
-        row[RECENT_COVERAGE] = kept * row[RECENT_COVERAGE] + (1.0 if abs(error) <= half_width else 0.0)
-        row[RECENT_WEIGHT] = kept * row[RECENT_WEIGHT] + 1
+        kept, covered = 1 - 1 / RECENT_REFERENCES, 1.0 if abs(error) <= half_width else 0.0
+        row[cell.RECENT_SQUARED_ERROR] = kept * row[cell.RECENT_SQUARED_ERROR] + error * error
+        row[cell.RECENT_COVERAGE] = kept * row[cell.RECENT_COVERAGE] + covered
+        row[cell.RECENT_WEIGHT] = kept * row[cell.RECENT_WEIGHT] + 1
 
 
 @helper
@@ -70,60 +41,87 @@ def _defined(value: float) -> float:
 
 
 @cache
-def kernel_for(is_adaptive: bool) -> Callable[..., None]:
+def kernel_for(adaptive: bool) -> Any:
     """The compiled loop of one of the two models. It checks nothing: `Posteriors` does."""
     digest = source_digest()
 
     def run(
-        shapes: Any, quantiles: Any, work: Any, state: Any, learning: bool,
+        shapes: Any, quantiles: Any, fresh: Any, work: Any, state: Any, learning: bool,
         slots: Any, times: Any, xs: Any, ys: Any, bounds: Any, pooled_xs: Any,
         figures: Any, counts: Any, statuses: Any,
     ) -> None:  # fmt: skip
         _ = digest
-        shape = shapes[0]
-        basis, spare, table = at(work, 0), at(work, shape.terms + 1), at(quantiles, 0)
-        for event in range(len(slots)):
-            row = at(state, slots[event] * state.shape[1])
+        shape, size = shapes[0], len(slots)
+        basis, spare = at(work, 0), at(work, shape.terms + 1)
+        for event in range(size):
+            row, answer = at(state, slots[event] * shape.width), at(figures, event)
             time, y = times[event], ys[event] if learning else math.nan
-            x, readings, pooled = at(xs, event * shape.features), 1, False
-            if len(bounds) and bounds[event + 1] > bounds[event]:
-                x = at(pooled_xs, bounds[event] * shape.features)
-                readings, pooled = bounds[event + 1] - bounds[event], True
+            pooled = bounds[event + 1] - bounds[event] if len(bounds) else 0
+            x = (
+                at(pooled_xs, bounds[event] * shape.features)
+                if pooled > 0
+                else at(xs, event * shape.features)
+            )
+            readings = max(pooled, 1)
 
             _mean_basis(shape, row, x, readings, basis, spare)
             elapsed = since_reference(row, time)
-            mean, squared_scale, model_share, dof = textbook.forecast(shape, row, basis, spare)
-            half_width = _defined(quantile(table, dof) * math.sqrt(squared_scale))
-            inflation = 1 + 2 / (dof - 2) if dof > 2 else math.nan
-            variance = _defined(squared_scale * inflation)
-            status = WARMING_UP if math.isnan(variance) else STALE if half_width > shape.tolerance else OK
-            counts[event] = row[COUNT]
+            status = OK
+            if adaptive:
+                expected = forecast(shape, row, basis, elapsed, spare)
+                mean, squared_scale, model_share, dof = expected[:4]
+                if math.isnan(shape.tolerance) and is_stale(expected):
+                    status = STALE
+                elif is_extrapolating(shape, row, x, expected):
+                    status = EXTRAPOLATING
+            else:
+                mean, squared_scale, model_share, dof = textbook.forecast(shape, row, basis, spare)
+            half_width = _defined(quantile(at(quantiles, 0), dof) * math.sqrt(squared_scale))
+            tails = 1 + 2 / (dof - 2) if dof > 2 else math.nan
+            variance, model_variance = _defined(squared_scale * tails), _defined(model_share * tails)
+            status = WARMING_UP if math.isnan(variance) else STALE if half_width > shape.tolerance else status
+            counts[event] = row[cell.COUNT]
 
+            verdict = OK
             if not math.isnan(y):
-                if row[COUNT] == 0 and shape.intercept:
-                    row[TARGET_CENTRE] = y
+                if row[cell.COUNT] == 0 and shape.centred:
+                    row[cell.TARGET_CENTRE] = y
                     for feature in range(shape.features):
-                        row[CENTRES + feature] = x[feature]
-                    textbook.start(shape, row, spare)
+                        row[cell.CENTRES + feature] = x[feature]
+                    if not adaptive:
+                        textbook.start(shape, row, spare)
                     _mean_basis(shape, row, x, readings, basis, spare)
-                textbook.learn(shape, row, basis, y, spare)
-                row[COUNT] += 1
-                tick(at(row, REFERENCE_CLOCK), time)
-                _widen_ranges(shape, row, x, readings)
+                before = row[cell.REFERENCE_CLOCK]
+                tick(at(row, cell.REFERENCE_CLOCK), row[cell.READING_CLOCK] if math.isnan(time) else time)
+                if adaptive:
+                    advance = (row[cell.REFERENCE_CLOCK] - before) / 1000
+                    verdict = learn(shape, row, at(fresh, 0), basis, y, expected, elapsed, advance, spare)
+                    if verdict == CHANGED:
+                        row[cell.LAST_CHANGE_TIME] = row[cell.REFERENCE_CLOCK]
+                else:
+                    textbook.learn(shape, row, basis, y, spare)
+                row[cell.COUNT] += 1
+                for reading in range(0 if verdict == OUTLIER else readings):
+                    widen_ranges(shape, row, at(x, reading * shape.features))
                 _score(row, y - mean, half_width)
 
-            figures[MEAN, event] = _defined(mean)
-            figures[VARIANCE, event] = variance
-            figures[MODEL_VARIANCE, event] = _defined(model_share * inflation)
-            figures[LOWER, event] = _defined(mean - half_width)
-            figures[UPPER, event] = _defined(mean + half_width)
-            figures[REFERENCE_AGE, event] = 0.0 if elapsed < 0 else elapsed
-            figures[SQUARED_SCALE, event] = squared_scale
-            figures[DOF, event] = dof
-            statuses[event] = status
-            if learning and not pooled:
+            if learning and pooled > 0:
+                row[cell.UNSHOWN_VERDICT] = max(row[cell.UNSHOWN_VERDICT], verdict)
+            elif learning:
+                if not math.isnan(variance):
+                    verdict = max(verdict, int(row[cell.UNSHOWN_VERDICT]))
                 note_reading(row, time)
-                row[LAST_STATUS], row[LAST_HALF_WIDTH] = status, half_width
-                row[LAST_VARIANCE], row[LAST_MODEL_VARIANCE] = variance, figures[MODEL_VARIANCE, event]
+                row[cell.UNSHOWN_VERDICT], row[cell.LAST_STATUS] = OK, verdict or status
+                row[cell.LAST_VARIANCE], row[cell.LAST_MODEL_VARIANCE] = variance, model_variance
+                row[cell.LAST_HALF_WIDTH] = half_width
+            statuses[event] = verdict or status
+            answer[cell.MEAN * size] = _defined(mean)
+            answer[cell.VARIANCE * size] = variance
+            answer[cell.MODEL_VARIANCE * size] = model_variance
+            answer[cell.LOWER * size] = _defined(mean - half_width)
+            answer[cell.UPPER * size] = _defined(mean + half_width)
+            answer[cell.REFERENCE_AGE * size] = 0.0 if elapsed < 0 else elapsed
+            answer[cell.SQUARED_SCALE * size] = squared_scale
+            answer[cell.DOF * size] = dof
 
     return kernel(run)

@@ -17,11 +17,11 @@ from scipy.special import poch
 from streamer.model.layout import STATE_VERSION
 from streamer.model.posteriors import Posteriors
 from streamer.model.results import STATUSES, Floats, Integers, Posterior
-from streamer.model.spec import ModelSpec
+from streamer.model.spec import MAGNITUDE_LIMIT, ModelSpec
 
 Key = str | int
 Seed = int | np.random.Generator | None
-_NUMBER = (float, int, np.floating, np.integer)
+_NUMBER = (float, int)
 _STATUS_NAMES = np.array(STATUSES)
 # In epoch seconds, the year 5138. A larger time is in the wrong unit.
 _TIME_LIMIT = 1e11
@@ -110,17 +110,22 @@ class _Calibrations:
         loaded._posteriors.write(np.arange(len(keys) + 1), rows)
         return loaded
 
-    def _plain_event(self, x: Any, y: Any, time: Any) -> list[float] | None:
-        """The features as a list, if this is one event that is plainly valid. All else goes by `_columns`."""
-        values = x.tolist() if type(x) is np.ndarray or isinstance(x, np.generic) else x
-        values = values if type(values) in (list, tuple) else [values]
-        spec = self.spec
-        if len(values) != len(spec.features):
+    def _plain_event(self, x: Any, y: Any, time: Any) -> Sequence[float] | None:
+        """The features, if this is one event that is plainly valid: a short cut around `_columns`."""
+        count, limit = len(self.spec.features), self.spec.feature_limit
+        values: Sequence[float]
+        if count == 1:
+            values = (x,)
+        elif type(x) is np.ndarray and x.shape == (count,):
+            values = x.tolist()
+        elif type(x) in (list, tuple) and len(x) == count:
+            values = x
+        else:
             return None
         for value in values:
-            if not (isinstance(value, _NUMBER) and abs(value) <= spec.feature_limit):
+            if not (isinstance(value, _NUMBER) and -limit <= value <= limit):
                 return None
-        valid_y = y is None or (isinstance(y, _NUMBER) and not abs(y) > spec.target_limit)
+        valid_y = y is None or (isinstance(y, _NUMBER) and not abs(y) > MAGNITUDE_LIMIT)
         valid_time = time is None or (isinstance(time, _NUMBER) and not abs(time) > _TIME_LIMIT)
         return values if valid_y and valid_time else None
 
@@ -147,9 +152,9 @@ class _Calibrations:
         references = None if y is None else _for_each(y, len(features), "y", self.spec.target_limit)
         return seconds * 1000, features, references
 
-    def _run_one(self, slot: int, x: list[float], y: Any, time: Any) -> Prediction:
+    def _run_one(self, slot: int, x: Sequence[float], y: Any, time: Any) -> Prediction:
         milliseconds = math.nan if time is None else float(time) * 1000
-        return Prediction._make(self._posteriors.run_one(slot, milliseconds, x, y))
+        return tuple.__new__(Prediction, self._posteriors.run_one(slot, milliseconds, x, y))
 
     def _run(
         self, slots: Integers, columns: tuple[Floats, Floats, Floats | None], single: bool
@@ -192,8 +197,7 @@ class Model(_Calibrations):
         return self._posteriors.log_evidence(0)
 
     def _answer(self, x: Any, y: Any, time: Any) -> Prediction:
-        single = not isinstance(x, list | tuple | np.ndarray) or len(self.spec.features) > 1
-        if single and getattr(x, "ndim", 0) < 2 and (values := self._plain_event(x, y, time)):
+        if values := self._plain_event(x, y, time):
             return self._run_one(0, values, y, time)
         columns = self._columns(x, y, time)
         return self._run(np.zeros(len(columns[0]), np.int64), columns, self._is_single(x))
@@ -232,9 +236,7 @@ class Fleet(_Calibrations):
 
     def _answer(self, keys: Any, x: Any, y: Any, time: Any) -> Prediction:
         one_key = isinstance(keys, str | int | np.integer)
-        single = not isinstance(x, list | tuple | np.ndarray) or len(self.spec.features) > 1
-        known = one_key and keys in self._slots
-        if known and single and getattr(x, "ndim", 0) < 2 and (values := self._plain_event(x, y, time)):
+        if one_key and keys in self._slots and (values := self._plain_event(x, y, time)):
             return self._run_one(self._slots[keys], values, y, time)
         columns = self._columns(x, y, time)
         size = len(columns[0])

@@ -1,15 +1,17 @@
 """The posteriors of many keys, held in one array."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from struct import Struct
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamer.model.kernel import kernel_for
-from streamer.model.layout import FIGURES, SQUARED_SCALE
+from streamer.model.layout import FIGURES, SQUARED_SCALE, factor_size
 from streamer.model.results import Floats, Integers, Posterior, Predictions, Summary
-from streamer.model.rows import Rows
+from streamer.model.rows import rows_of
 from streamer.model.spec import ModelSpec
 from streamer.model.student import quantile_table
 
@@ -25,16 +27,24 @@ class Posteriors:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self._rows = Rows(spec)
+        self._rows = rows_of(spec)
         self.width = len(self._rows.fresh)
         self._state = np.empty((0, self.width))
         self._size = 0
-        self._kernel = kernel_for(False)
-        work = np.zeros(8 * (len(spec.terms) + 1))
-        self._setting = (np.asarray(self._rows.shapes), quantile_table(spec.level), work)
+        self._kernel = kernel_for(spec.adaptive)
+        # Warm-up needs the most room to work in: four vectors and a factor.
+        work = np.zeros(factor_size(len(spec.terms)) + 4 * (len(spec.terms) + 2))
+        self._setting = (np.asarray(self._rows.shapes), quantile_table(spec.level), self._rows.fresh, work)
         self._no_pools = (np.empty(0, np.int64), np.empty((0, len(spec.features))))
-        event = np.zeros(1, np.int64), np.zeros(1), np.zeros((1, len(spec.features))), np.zeros(1)
-        self._one = (*event, *self._no_pools, *_answers(1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"spec": self.spec, "rows": self._state[: self._size].copy()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy gets its own buffers, or `run_one` would go on teaching the original."""
+        Posteriors.__init__(self, state["spec"])
+        self.add(len(state["rows"]))
+        self._state[:] = state["rows"]
 
     def __len__(self) -> int:
         return self._size
@@ -96,14 +106,33 @@ class Posteriors:
         self._kernel(*self._setting, self._state, y is not None, *events, *answers)
         return answers
 
-    def run_one(self, slot: int, time: float, x: Sequence[float], y: float | None) -> list[float]:
-        """`run` for one event, without the cost of making arrays: its figures, then n and status."""
-        if not 0 <= slot < self._size:
-            raise ValueError(f"a slot lies outside the {self._size} that were added")
-        slots, times, xs, ys, _, _, figures, counts, statuses = self._one
-        slots[0], times[0], xs[0], ys[0] = slot, time, x, y or 0.0
-        self._kernel(*self._setting, self._state, y is not None, *self._one)
-        return [*figures.ravel().tolist(), counts.item(), statuses.item()]
+    @cached_property
+    def run_one(self) -> Callable[[int, float, Sequence[float], float | None], tuple[Any, ...]]:
+        """`run` for one event `(slot, time, x, y)`, giving its figures, then n and status.
+
+        Making arrays would cost several times the arithmetic, so the kernel's are views of two buffers.
+        """
+        features = len(self.spec.features)
+        question, answer = Struct(f"qdd{features}d"), Struct(f"{FIGURES}dqB")
+        asked, answered = np.zeros(3 + features), np.zeros(FIGURES + 2)
+        event = asked[:1].view(np.int64), asked[1:2], asked[None, 3:], asked[2:3], *self._no_pools
+        answers = answered[:FIGURES, None], answered[-2:-1].view(np.int64), answered[-1:].view(np.uint8)[:1]
+        predicting, learning = (
+            (*self._setting, self._state, flag, *event, *answers) for flag in (False, True)
+        )
+        # Through `run`, the kernel is compiled for these very types, so they need not be checked each time.
+        self.run([], [], np.empty((0, features)), None)
+        kernel = self._kernel.get_overload(self._kernel.signatures[0])
+        asked_bytes, answered_bytes = asked.data, answered.data
+
+        def run_one(slot: int, time: float, x: Sequence[float], y: float | None) -> tuple[Any, ...]:
+            if not 0 <= slot < self._size:
+                raise ValueError(f"a slot lies outside the {self._size} that were added")
+            question.pack_into(asked_bytes, 0, slot, time, y or 0.0, *x)
+            kernel(*(predicting if y is None else learning))
+            return answer.unpack_from(answered_bytes)
+
+        return run_one
 
     def posterior(self, slot: int) -> Posterior:
         return self._rows.posterior(self.read([slot])[0])

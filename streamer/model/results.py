@@ -16,7 +16,7 @@ OK, WARMING_UP, EXTRAPOLATING, OUTLIER, CHANGED, STALE = range(len(STATUSES))
 
 @dataclass(frozen=True, slots=True)
 class Predictions:
-    """A column for each figure, a row for each reading."""
+    """A column for each figure, a row for each event."""
 
     mean: Floats
     variance: Floats

@@ -1,14 +1,16 @@
-"""Reading and making rows of state outside the kernel."""
+"""Making and reading rows of state outside the kernel."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.model import layout, textbook
+from streamer.model import layout as cell
+from streamer.model.adaptive.forecast import MOST_DOF, belief
 from streamer.model.basis import expand, uncentring
-from streamer.model.cholesky import cells, diagonal, unpack
-from streamer.model.prior import precision_root
+from streamer.model.cholesky import diagonal, unpack
+from streamer.model.prior import precision_root, prior_factor
 from streamer.model.results import WARMING_UP, Floats, Posterior, Summary
 from streamer.model.spec import ModelSpec
 
@@ -16,47 +18,59 @@ from streamer.model.spec import ModelSpec
 _INVOLVED = 1e-6
 
 
-class Rows:
+def rows_of(spec: ModelSpec) -> "Rows":
+    return _AdaptiveRows(spec) if spec.adaptive else _TextbookRows(spec)
+
+
+class Rows(ABC):
     """What the rows of one model mean."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self.spec = spec
-        self.shapes = layout.shape_of(spec)
-        self._shape = self.shapes[0]
-        self._terms = len(spec.terms)
-        self._factor = self._shape.own + textbook.FACTOR
-        self.fresh = self._fresh_row()
+        self._spec, self._terms = spec, len(spec.terms)
+        self.shapes = cell.shape_of(spec)
+        shape = self._shape = self.shapes[0]
+        root = np.empty((0, self._terms))
+        if spec.precision_matrix is not None:
+            root = precision_root(spec.precision_matrix) * math.sqrt(shape.noise_variance)
+        self._prior = prior_factor(root, spec.prior_mean or np.zeros(self._terms))
+        self.fresh = np.zeros(shape.width)
+        self.fresh[cell.READING_CLOCK : cell.LAST_STATUS] = math.nan
+        self.fresh[cell.LAST_STATUS] = WARMING_UP
+        self.fresh[shape.lows : shape.highs], self.fresh[shape.highs : shape.own] = math.inf, -math.inf
+        self._write_prior(self.fresh)
 
-    def _fresh_row(self) -> Floats:
-        shape = self._shape
-        row = np.zeros(self._factor + cells(self._terms))
-        row[layout.READING_CLOCK : layout.LAST_HALF_WIDTH + 1] = row[layout.LAST_CHANGE_TIME] = math.nan
-        row[layout.LAST_STATUS] = WARMING_UP
-        row[shape.lows : shape.highs], row[shape.highs : shape.own] = math.inf, -math.inf
-        if self.spec.precision_matrix is not None and self.spec.noise_variance is not None:
-            root = precision_root(self.spec.precision_matrix) * math.sqrt(self.spec.noise_variance)
-            targets = root @ (self.spec.prior_mean or np.zeros(self._terms))
-            row[self._factor :] = _triangulate(root, targets)[np.triu_indices(self._terms + 1)]
-            row[shape.own + textbook.RANK] = len(root)
-        return row
+    @abstractmethod
+    def _write_prior(self, row: Floats) -> None: ...
+
+    @abstractmethod
+    def _learned_noise(self, own: Floats, count: Floats) -> tuple[Floats, Floats]:
+        """The noise's standard deviation and its degrees of freedom."""
+
+    @abstractmethod
+    def _pivots(self, rows: Floats) -> Floats:
+        """The diagonal of R, where RᵀR is the weights' precision in units of the noise's."""
+
+    @abstractmethod
+    def _curve(self, row: Floats) -> tuple[Floats, Floats]:
+        """R, and the weights' mean about the key's centre."""
+
+    @abstractmethod
+    def _log_evidence(self, row: Floats) -> float: ...
+
+    def _extras(self, row: Floats) -> dict[str, float]:
+        return {}
 
     def _noise(self, rows: Floats) -> tuple[Floats, Floats]:
-        """The noise's standard deviation and its degrees of freedom."""
-        if self.spec.noise_variance is not None:
-            return np.full(len(rows), math.sqrt(self.spec.noise_variance)), np.full(len(rows), math.inf)
-        dof = rows[:, layout.COUNT] - rows[:, self._shape.own + textbook.RANK]
-        return rows[:, -1] / np.sqrt(np.where(dof > 0, dof, math.nan)), dof
+        if self._spec.noise_variance is None:
+            return self._learned_noise(rows[:, self._shape.own :], rows[:, cell.COUNT])
+        return np.full(len(rows), math.sqrt(self._spec.noise_variance)), np.full(len(rows), math.inf)
 
     def _weights(self, row: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-        """The weights' mean, a root of their covariance at unit noise, and which are unidentified."""
-        factor = unpack(row[self._factor :], self._terms)
-        root, targets = factor[:-1, :-1], factor[:-1, -1]
-        known = root.diagonal() != 0
-        to_user = uncentring(self._shape, row[layout.CENTRES : self._shape.lows])
-        # With a unit pivot for each unknown direction, that column of the inverse is the direction.
-        solved = _back_substitute(root + np.diag(~known), np.column_stack([np.eye(self._terms), targets]))
-        inverse, mean = solved[:, :-1], solved[:, -1]
-        mean[0] += row[layout.TARGET_CENTRE]
+        """The user's weights: their mean, a root of their covariance at unit noise, and which are unknown."""
+        root, mean = self._curve(row)
+        mean[0] += row[cell.TARGET_CENTRE]
+        known, inverse = root.diagonal() != 0, _back_substitute(root, np.eye(self._terms))
+        to_user = uncentring(self._shape, row[cell.CENTRES : self._shape.lows])
         return to_user @ mean, to_user @ inverse[:, known], _unidentified(root, inverse[:, ~known], to_user)
 
     @np.errstate(all="ignore")
@@ -65,9 +79,16 @@ class Rows:
         (noise_std,), (dof,) = self._noise(row[None])
         covariance = (noise_std * spread) @ (noise_std * spread).T
         mean[hidden] = covariance[hidden] = covariance[:, hidden] = math.nan
-        std_error = np.sqrt(covariance.diagonal())
-        count = int(row[layout.COUNT])
-        return Posterior(count, self.spec.terms, mean, covariance, std_error, float(noise_std), float(dof))
+        return Posterior(
+            n=int(row[cell.COUNT]),
+            terms=self._spec.terms,
+            mean=mean,
+            covariance=covariance,
+            std_error=np.sqrt(covariance.diagonal()),
+            noise_std=float(noise_std),
+            dof=float(dof),
+            extras=self._extras(row),
+        )
 
     @np.errstate(all="ignore")
     def draw(self, row: Floats, count: int, random: np.random.Generator) -> Floats:
@@ -78,44 +99,39 @@ class Rows:
         return np.where(hidden, math.nan, draws)
 
     def log_evidence(self, row: Floats) -> float:
-        """Bishop (3.86), for any prior mean and precision."""
-        pivots = self._factor + np.array(diagonal(self._terms))
-        noise_variance, prior_pivots = self.spec.noise_variance, self.fresh[pivots[:-1]]
-        if self.spec.adaptive or noise_variance is None or not prior_pivots.all():
+        if not self._prior.diagonal()[:-1].all():
             raise ValueError(
-                "the evidence needs a proper prior: set noise_variance, a positive prior_precision "
-                "and adaptive=False"
+                "the evidence needs a proper prior: set noise_variance and a positive prior_precision"
             )
-        misfit = (
-            row[layout.COUNT] * math.log(2 * math.pi * noise_variance) + row[pivots[-1]] ** 2 / noise_variance
-        )
-        return float(np.log(prior_pivots / row[pivots[:-1]]).sum() - misfit / 2)
+        return self._log_evidence(row)
 
     def basis(self, x: Floats) -> Floats:
         basis = np.empty((self._terms, len(x)))
         expand.py_func(self._shape, x.T, np.zeros(x.shape[1]), basis)  # type: ignore[attr-defined]
         return basis.T
 
+    @np.errstate(all="ignore")
     def summary(self, rows: Floats) -> Summary:
         noise_std, _ = self._noise(rows)
-        pivots = rows[:, self._factor + np.array(diagonal(self._terms)[:-1])]
-        with np.errstate(all="ignore"):
-            entropy = np.log(math.sqrt(2 * math.pi * math.e) * noise_std[:, None] / pivots).sum(axis=1)
-            return Summary(
-                n=rows[:, layout.COUNT].astype(np.int64),
-                status=rows[:, layout.LAST_STATUS].astype(np.uint8),
-                predictive_std=np.sqrt(rows[:, layout.LAST_VARIANCE]),
-                model_std=np.sqrt(rows[:, layout.LAST_MODEL_VARIANCE]),
-                half_width=rows[:, layout.LAST_HALF_WIDTH].copy(),
-                noise_std=noise_std,
-                entropy=np.where(np.isfinite(entropy), entropy, math.nan),
-                recent_error=np.sqrt(rows[:, layout.RECENT_SQUARED_ERROR] / rows[:, layout.RECENT_WEIGHT]),
-                recent_coverage=rows[:, layout.RECENT_COVERAGE] / rows[:, layout.RECENT_WEIGHT],
-                last_reference_time=rows[:, layout.REFERENCE_CLOCK].copy(),
-                last_reading_time=rows[:, layout.READING_CLOCK].copy(),
-                last_change_time=rows[:, layout.LAST_CHANGE_TIME].copy(),
-                reading_interval=rows[:, layout.READING_INTERVAL] / 1000,
-            )
+        entropy = np.log(math.sqrt(2 * math.pi * math.e) * noise_std[:, None] / self._pivots(rows)).sum(
+            axis=1
+        )
+        figure = rows[:, : cell.CENTRES].T.copy()
+        return Summary(
+            n=figure[cell.COUNT].astype(np.int64),
+            status=figure[cell.LAST_STATUS].astype(np.uint8),
+            predictive_std=np.sqrt(figure[cell.LAST_VARIANCE]),
+            model_std=np.sqrt(figure[cell.LAST_MODEL_VARIANCE]),
+            half_width=figure[cell.LAST_HALF_WIDTH],
+            noise_std=noise_std,
+            entropy=np.where(np.isfinite(entropy), entropy, math.nan),
+            recent_error=np.sqrt(figure[cell.RECENT_SQUARED_ERROR] / figure[cell.RECENT_WEIGHT]),
+            recent_coverage=figure[cell.RECENT_COVERAGE] / figure[cell.RECENT_WEIGHT],
+            last_reference_time=figure[cell.REFERENCE_CLOCK],
+            last_reading_time=figure[cell.READING_CLOCK],
+            last_change_time=figure[cell.LAST_CHANGE_TIME],
+            reading_interval=figure[cell.READING_INTERVAL] / 1000,
+        )
 
     def feature_ranges(self, row: Floats) -> tuple[Floats, Floats, Floats]:
         ranges = row[self._shape.lows : self._shape.own].reshape(2, -1)
@@ -123,22 +139,80 @@ class Rows:
         return (low + high) / 2, low, high
 
 
-def _triangulate(root: Floats, targets: Floats) -> Floats:
-    """The factor of independent observations, with a row of zeros for each term that they leave open."""
-    terms = root.shape[1]
-    left, factor = np.column_stack([root, targets]), np.zeros((terms + 1, terms + 1))
-    for term in range(terms):
-        if np.linalg.norm(left[:, term]) > 1e-10 * np.linalg.norm(root[:, term]):
-            reduced = np.linalg.qr(left[:, term:], mode="r")
-            factor[term, term:] = reduced[0] * np.sign(reduced[0, 0])
-            left = np.pad(reduced[1:], ((0, 0), (term, 0)))
-    return factor
+class _TextbookRows(Rows):
+    def _write_prior(self, row: Floats) -> None:
+        row[self._shape.own + cell.RANK] = np.count_nonzero(self._prior.diagonal())
+        row[self._shape.own + cell.FACTOR :] = self._prior[np.triu_indices(self._terms + 1)]
+
+    def _learned_noise(self, own: Floats, count: Floats) -> tuple[Floats, Floats]:
+        dof = count - own[:, cell.RANK]
+        return own[:, -1] / np.sqrt(np.where(dof > 0, dof, math.nan)), dof
+
+    def _pivots(self, rows: Floats) -> Floats:
+        return rows[:, self._shape.own + cell.FACTOR + diagonal(self._terms)]
+
+    def _curve(self, row: Floats) -> tuple[Floats, Floats]:
+        factor = unpack(row[self._shape.own + cell.FACTOR :], self._terms)
+        return factor[:-1, :-1], _back_substitute(factor[:-1, :-1], factor[:-1, -1])
+
+    def _log_evidence(self, row: Floats) -> float:
+        """Bishop (3.86), for any prior mean and precision."""
+        noise_variance = self._shape.noise_variance
+        misfit = row[cell.COUNT] * math.log(2 * math.pi * noise_variance) + row[-1] ** 2 / noise_variance
+        return float(np.log(self._prior.diagonal()[:-1] / self._pivots(row[None])).sum() - misfit / 2)
 
 
-def _back_substitute(upper: Floats, right: Floats) -> Floats:
+class _AdaptiveRows(Rows):
+    def _write_prior(self, row: Floats) -> None:
+        shape, terms, prior = self._shape, self._terms, self._prior
+        pivots = prior.diagonal()
+        row[shape.own + cell.NOISE] = self._spec.noise_variance or 0
+        row[shape.own + cell.PRIOR_DOF] = np.count_nonzero(pivots) - terms
+        row[shape.own + cell.INFLATION] = 1
+        per_pivot = np.divide(1, pivots, out=np.zeros(terms + 1), where=pivots != 0)
+        root_free = np.triu(prior * per_pivot[:, None], 1) + np.diag(pivots**2)
+        row[shape.long_memory : shape.previous] = root_free[np.triu_indices(terms + 1)]
+        row[shape.weights : shape.softness] = _back_substitute(prior[:-1, :-1], prior[:-1, -1])
+        row[shape.softness : shape.spread] = per_pivot[:-1] ** 2
+
+    def _learned_noise(self, own: Floats, count: Floats) -> tuple[Floats, Floats]:
+        dof = np.clip(own[:, cell.AGE] + own[:, cell.PRIOR_DOF], 0, MOST_DOF)
+        return np.sqrt(np.where(dof > 0, own[:, cell.NOISE], math.nan)), dof
+
+    def _pivots(self, rows: Floats) -> Floats:
+        shape = self._shape
+        variances = rows[:, shape.softness : shape.spread] * rows[:, shape.own + cell.INFLATION, None]
+        if self._spec.noise_variance is not None:
+            variances *= np.maximum(rows[:, shape.own + cell.NOISE, None] / self._spec.noise_variance, 1)
+        return np.where(variances > 0, variances**-0.5, 0)
+
+    def _curve(self, row: Floats) -> tuple[Floats, Floats]:
+        shape = self._shape
+        factor = unpack(row[shape.long_memory :], self._terms)[:-1, :-1]
+        shares = factor.diagonal() * row[shape.softness : shape.spread]
+        unit = np.triu(factor * shares[:, None], 1) + np.eye(self._terms)
+        return self._pivots(row[None]).T * unit, row[shape.weights : shape.softness].copy()
+
+    def _log_evidence(self, row: Floats) -> float:
+        """The sum of each reference's log predictive density, which is what the evidence is."""
+        return float(row[self._shape.own + cell.LOG_EVIDENCE])
+
+    def _extras(self, row: Floats) -> dict[str, float]:
+        shape, own = self._shape, row[self._shape.own :]
+        correction = 0.0
+        if own[cell.AGE] >= self._terms + cell.WARM_UP:
+            previous = row[shape.previous : shape.movement]
+            last_residual = previous[-1] - row[shape.weights : shape.softness] @ previous[:-1]
+            signals = [last_residual, own[cell.RECENT_RESIDUAL]]
+            correction = belief.py_func(own) * float(row[shape.gains : shape.gains + 2] @ signals)  # type: ignore[attr-defined]
+        return {"correction": float(correction), "correlation": float(own[cell.CORRELATION])}
+
+
+def _back_substitute(root: Floats, right: Floats) -> Floats:
+    """R⁻¹ times `right`, with a unit pivot for a row of zeros: that column of R⁻¹ is the open direction."""
     solved = np.zeros_like(right)
-    for row in reversed(range(len(upper))):
-        solved[row] = (right[row] - upper[row] @ solved) / upper[row, row]
+    for row in reversed(range(len(root))):
+        solved[row] = (right[row] - root[row] @ solved) / (root[row, row] or 1)
     return solved
 
 

@@ -70,7 +70,7 @@ class ModelSpec:
         if given is None:
             return None
         size = len(self.terms)
-        rows = [given] * size if isinstance(given, int | float) else given
+        rows: Any = [given] * size if isinstance(given, int | float) else given
         if all(isinstance(row, int | float) for row in rows):
             rows = [[value if i == j else 0 for j in range(size)] for i, value in enumerate(rows)]
         if len(rows) != size or any(isinstance(row, int | float) or len(row) != size for row in rows):

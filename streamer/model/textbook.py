@@ -1,12 +1,11 @@
-"""The conjugate posterior and nothing else. Its part of a row is the factor's rank, then the factor."""
+"""The conjugate posterior and nothing else."""
 
 import math
 
 from streamer.model.cholesky import TINY, line, recentre, rotate, substitute
 from streamer.model.compiled import Cells, at, helper
-from streamer.model.layout import CENTRES, COUNT, TARGET_CENTRE, Shape
+from streamer.model.layout import CENTRES, COUNT, FACTOR, RANK, TARGET_CENTRE, Shape
 
-RANK, FACTOR = range(2)
 _EPSILON = 2.0**-52
 
 

@@ -1,0 +1,113 @@
+"""The lasting curve: a long memory, shrunk towards zero slopes, and a short one, shrunk towards the long."""
+
+import math
+
+from streamer.model import layout as cell
+from streamer.model.adaptive.root_free import NOTHING, absorb, copy, dot, soften, solve
+from streamer.model.compiled import Cells, at, helper
+from streamer.model.layout import Shape
+
+# The prior on a slope, in standard units, has variance (IRRELEVANCE + r²) / SHRINKAGE, where r is the
+# correlation of that term alone with y.
+SHRINKAGE = 5
+IRRELEVANCE = 0.05
+# In references: how far back variances and the correlation look.
+NOISE_MEMORY = 120
+
+
+@helper
+def is_warming_up(shape: Shape, row: Cells) -> bool:
+    return bool(row[shape.own + cell.AGE] < shape.terms + cell.WARM_UP)
+
+
+@helper
+def long_memory(age: float) -> float:
+    """In references. It grows with age, so a steady sensor's curve converges at any cadence."""
+    return 300 + 0.3 * age
+
+
+@helper
+def short_memory(shape: Shape) -> float:
+    """In references."""
+    return float(48 + 4 * shape.terms)
+
+
+@helper
+def redundancy(correlation: float) -> float:
+    """How many references with this lag-one correlation tell as much as one independent reference."""
+    return (1 + correlation) / (1 - correlation)
+
+
+@helper
+def rounding(shape: Shape, row: Cells) -> float:
+    """The least noise to believe in: below it, errors are those of the arithmetic."""
+    target_variance, centre = (
+        row[shape.spread + shape.terms] / row[shape.own + cell.WEIGHT],
+        row[cell.TARGET_CENTRE],
+    )
+    return float(1e-18 * target_variance + 1e-28 * centre * centre + NOTHING)
+
+
+@helper
+def remember(shape: Shape, row: Cells, reference: Cells, weight: float, kept: float, spare: Cells) -> None:
+    """Add a reference to the long memory, and to the moments that scale its prior."""
+    own, terms, memory = at(row, shape.own), shape.terms, at(row, shape.long_memory)
+    spread, covariation = at(row, shape.spread), at(row, shape.covariation)
+    own[cell.AGE] += 1
+    own[cell.WEIGHT] = kept * own[cell.WEIGHT] + weight
+    # Welford's update. After the intercept's pivot, the factor's first row holds the means.
+    centred = float(shape.intercept)
+    share = weight * (1 - centred * weight / own[cell.WEIGHT])
+    target = reference[terms] - centred * memory[terms]
+    for term in range(shape.intercept, terms):
+        deviation = reference[term] - centred * memory[term]
+        spread[term] = kept * spread[term] + share * deviation * deviation
+        covariation[term] = kept * covariation[term] + share * deviation * target
+    spread[terms] = kept * spread[terms] + share * target * target
+    copy(reference, spare, terms + 1)
+    absorb(memory, terms, spare, weight, kept)
+
+
+@helper
+def refit(shape: Shape, row: Cells, reference: Cells, spare: Cells) -> None:
+    """Work out the curve from the two memories, which are compared at the last reference."""
+    own, terms, spread = at(row, shape.own), shape.terms, at(row, shape.spread)
+    weights, softness = at(row, shape.weights), at(row, shape.softness)
+    long, short = at(row, shape.long_memory), at(row, shape.short_memory)
+    recent, recent_softness = spare, at(spare, terms)
+    noise, per_weight, per_target = own[cell.NOISE], 1 / own[cell.WEIGHT], 1 / (spread[terms] + NOTHING)
+    shrinkage = 1e-18 if shape.has_prior else SHRINKAGE * min(noise * per_target * own[cell.WEIGHT], 1.0)
+    for term in range(terms):
+        variance, covariation = spread[term] * per_weight, row[shape.covariation + term]
+        relevance = covariation * per_target * covariation / (spread[term] + NOTHING)
+        precision = variance * shrinkage / (IRRELEVANCE + relevance)
+        softness[term] = soften(long, terms, term, precision)
+        recent_softness[term] = soften(short, terms, term, precision + variance)
+        weights[term] = 0.0
+    solve(long, terms, softness, weights)
+    if is_warming_up(shape, row):
+        return
+
+    copy(weights, recent, terms)
+    solve(short, terms, recent_softness, recent)
+    fitted, rate = dot(weights, reference, terms), min(per_weight, 1.0)
+    bound = 3 * math.sqrt(noise + own[cell.DEPARTURE])
+    departure = min(abs(dot(recent, reference, terms) - fitted), bound)
+    noise_share = noise / short_memory(shape)
+    by_chance = terms * noise_share / 2
+    own[cell.TREND] += rate * (min(max(reference[terms] - fitted, -bound), bound) - own[cell.TREND])
+    own[cell.WANDER] = max(
+        own[cell.WANDER] + rate * (departure * departure - by_chance - own[cell.WANDER]), 0.0
+    )
+    own[cell.DEPARTURE] += (departure * departure - own[cell.DEPARTURE]) / min(own[cell.AGE], NOISE_MEMORY)
+
+    # The short memory counts as far as it departs by more than chance, and than correlated noise, would.
+    inflation = redundancy(own[cell.CORRELATION])
+    excess = own[cell.DEPARTURE] - 2 * by_chance
+    if excess > 0 and not shape.half_life > 0:
+        trust = excess / (own[cell.DEPARTURE] + (inflation - 1) * noise_share)
+        for term in range(terms):
+            weights[term] += trust * (recent[term] - weights[term])
+        inflation *= 1 + trust * trust * max(own[cell.WEIGHT] / (2 * short_memory(shape)) - 1, 0.0)
+    # However correlated, the references are worth at least one for each term.
+    own[cell.INFLATION] = max(min(inflation, own[cell.WEIGHT] / terms), 1.0)
