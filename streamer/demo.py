@@ -20,7 +20,7 @@ from streamer.events.columns import Readings
 from streamer.events.files import reading_messages
 from streamer.events.layout import Layout
 from streamer.events.messages import MessageDecoder
-from streamer.model.results import STATUSES, WARMING_UP, Predictions
+from streamer.model.results import CHANGED, STATUSES, WARMING_UP, Predictions
 from streamer.monitor.board import Board
 from streamer.monitor.server import serve
 from streamer.pipeline import Pipeline
@@ -32,6 +32,8 @@ READINGS_A_SECOND = 100
 
 _RECENT_REFERENCES = 30
 _TREND_LENGTH = 10
+# The model says `changed` for one reading only, which is too brief to see.
+_CHANGE_SHOWN_READINGS = 100
 _COLOURS = {"ok": "green", "warming_up": "dim", "changed": "bold red", "stale": "bold red"}
 
 
@@ -69,9 +71,9 @@ def _calibrate(settings: Settings, board: Board, watch: "Watch", seconds: float 
 
 
 def _show_live(console: Console, watch: "Watch", work: Iterator[None]) -> None:
-    with Live(console=console, auto_refresh=False) as live:
+    with Live(console=console, refresh_per_second=5) as live:
         for _ in work:
-            live.update(watch.screen(console), refresh=True)
+            live.update(watch.screen(console))
 
 
 def _show_lines(console: Console, watch: "Watch", work: Iterator[None]) -> None:
@@ -94,16 +96,19 @@ class Sensor:
         self.calibrated_errors: deque[float] = deque(maxlen=_RECENT_REFERENCES)
         self.references = 0
         self.half_width = self.curve_std = math.nan
-        self.status = WARMING_UP
+        self._status = WARMING_UP
+        self._change_shown_until = 0
         self._trend: list[float] = []
         """The curve's uncertainty at every `_stride`-th reading: the whole history in a few bars."""
         self._stride = 1
         self._readings = 0
 
     def add(self, raw: float, y: float, predictions: Predictions, row: int) -> None:
-        self.references, self.status = int(predictions.n[row]), int(predictions.status[row])
-        if self.status == WARMING_UP:
+        self.references, self._status = int(predictions.n[row]), int(predictions.status[row])
+        if self._status == WARMING_UP:
             return
+        if self._status == CHANGED:
+            self._change_shown_until = self._readings + _CHANGE_SHOWN_READINGS
         if not math.isnan(y):
             self.raw_errors.append(raw - y)
             self.calibrated_errors.append(predictions.mean[row] - y)
@@ -114,6 +119,10 @@ class Sensor:
         self._readings += 1
         if len(self._trend) > _TREND_LENGTH:
             self._trend, self._stride = self._trend[::2], 2 * self._stride
+
+    @property
+    def status(self) -> str:
+        return STATUSES[CHANGED if self._readings < self._change_shown_until else self._status]
 
     def bars(self, glyphs: str) -> str:
         heights = np.interp(self._trend, (0, max(self._trend, default=1)), (0, len(glyphs) - 1))
@@ -158,13 +167,12 @@ class Watch:
             column.overflow = "crop"  # Not every terminal has an ellipsis.
         glyphs = "_.-=*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
         for key, sensor in self.sensors.items():
-            status = STATUSES[sensor.status]
             table.add_row(
                 Text(key),
                 str(sensor.references),
                 *map(_figure, (_rms(sensor.raw_errors), _rms(sensor.calibrated_errors), sensor.half_width)),
                 f"[blue]{sensor.bars(glyphs):{_TREND_LENGTH}}[/] {_figure(sensor.curve_std)}",
-                Text(status, _COLOURS.get(status, "yellow")),
+                Text(sensor.status, _COLOURS.get(sensor.status, "yellow")),
             )
         note = (
             f"Errors are RMS over each sensor's last {_RECENT_REFERENCES} references, before learning them."

@@ -42,6 +42,7 @@ class SimulatedFleet:
         self._periods = random.uniform(15, 45, 1 + disturbances)
         self._phases = random.uniform(0, 2 * np.pi, (sensors, 1 + disturbances))
         self._gain = random.uniform(0.7, 1.3, sensors)
+        self._gain[DRIFTING] = 1  # or its drift could begin by cancelling its gain's error
         self._offset = random.uniform(5, 20, sensors) * settings.model.intercept
         self._sensitivity = random.uniform(0, 0.2, (sensors, disturbances)) / max(disturbances, 1)
         self._noise_std = random.uniform(0.6, 1.2, sensors)
