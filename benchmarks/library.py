@@ -29,7 +29,9 @@ def _river(count: int, terms: int) -> Callable[[], object]:
     from river.linear_model import BayesianLinearRegression
 
     x, y, _ = _events(count, terms)
-    events = [(dict(enumerate([1.0, *row])), value) for row, value in zip(x.tolist(), y.tolist(), strict=True)]
+    events = [
+        (dict(enumerate([1.0, *row])), value) for row, value in zip(x.tolist(), y.tolist(), strict=True)
+    ]
 
     def run() -> None:
         model = BayesianLinearRegression()

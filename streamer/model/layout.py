@@ -1,7 +1,7 @@
 """Where things lie in a key's row of state, and the settings as the kernel reads them.
 
 A row is: the figures named below, three for each feature (centre, low, high), then the model's own.
-Rows are checkpointed as they are, so any change of place or meaning needs a new STATE_VERSION.
+Rows are checkpointed as they are, so any change of place or meaning needs a new spec.STATE_VERSION.
 """
 
 from typing import Any
@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from streamer.model.spec import ModelSpec
-
-STATE_VERSION = 1
 
 (
     COUNT,  # references seen

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import poch
 
-from streamer.model.layout import STATE_VERSION
 from streamer.model.posteriors import Posteriors
 from streamer.model.results import STATUSES, Floats, Integers, Posterior
-from streamer.model.spec import MAGNITUDE_LIMIT, ModelSpec
+from streamer.model.spec import MAGNITUDE_LIMIT, STATE_VERSION, ModelSpec
 
 Key = str | int
 Seed = int | np.random.Generator | None
@@ -112,22 +111,26 @@ class _Calibrations:
 
     def _plain_event(self, x: Any, y: Any, time: Any) -> Sequence[float] | None:
         """The features, if this is one event that is plainly valid: a short cut around `_columns`."""
-        count, limit = len(self.spec.features), self.spec.feature_limit
+        count = len(self.spec.features)
         values: Sequence[float]
-        if count == 1:
+        if count == 1 and isinstance(x, _NUMBER):
             values = (x,)
-        elif type(x) is np.ndarray and x.shape == (count,):
-            values = x.tolist()
-        elif type(x) in (list, tuple) and len(x) == count:
-            values = x
+        elif (
+            count > 1
+            and type(x) in (list, tuple, np.ndarray)
+            and getattr(x, "ndim", 1) == 1
+            and len(x) == count
+        ):
+            values = x.tolist() if type(x) is np.ndarray else x
         else:
             return None
-        for value in values:
-            if not (isinstance(value, _NUMBER) and -limit <= value <= limit):
-                return None
+        try:
+            valid_x = math.hypot(*values) <= self.spec.feature_limit
+        except TypeError:  # rows of a batch
+            return None
         valid_y = y is None or (isinstance(y, _NUMBER) and not abs(y) > MAGNITUDE_LIMIT)
         valid_time = time is None or (isinstance(time, _NUMBER) and not abs(time) > _TIME_LIMIT)
-        return values if valid_y and valid_time else None
+        return values if valid_x and valid_y and valid_time else None
 
     def _features(self, x: ArrayLike) -> Floats:
         count, array = len(self.spec.features), np.asarray(x, dtype=np.float64)

@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
+# Of the rows that layout.py describes.
+STATE_VERSION = 1
 # State and work grow with the square of the number of terms.
 MAX_TERMS = 128
 MAX_DEGREE = 20
@@ -80,6 +82,7 @@ class ModelSpec:
     def identity(self) -> dict[str, Any]:
         """All that gives stored state its meaning, as JSON. `level` and `tolerance` may change freely."""
         return {
+            "state_version": STATE_VERSION,
             "features": list(self.features),
             "adaptive": self.adaptive,
             "intercept": self.intercept,
