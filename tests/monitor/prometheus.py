@@ -25,9 +25,11 @@ class Prometheus:
         return get(f"{self.url}/api/v1/query", query=expression)["data"]["result"]
 
     def firing(self):
-        """Each alert's name, with its key if it has one."""
-        alerts = [each["metric"] for each in self.query('ALERTS{alertstate="firing"}')]
-        return {(alert["alertname"], alert.get("key")) for alert in alerts}
+        return alerts(self.query('ALERTS{alertstate="firing"}'))
+
+
+def alerts(series):
+    return {tuple(map(each["metric"].get, ("fleet", "alertname", "key"))) for each in series}
 
 
 @contextmanager

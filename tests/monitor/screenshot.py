@@ -14,7 +14,7 @@ if __name__ == "__main__":
         try:
             with chromium(WIDTH) as browser:
                 time.sleep(SECONDS)
-                browser.get(f"http://127.0.0.1:{port}/?key=swapped")
+                browser.get(f"http://127.0.0.1:{port}/")
                 browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
                 browser.refresh()
                 height = browser.execute_script("return document.body.offsetHeight")

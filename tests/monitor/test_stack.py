@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from tests.harness import Worker, create_topic, produce, write_config
-from tests.monitor.prometheus import prometheus
+from tests.monitor.prometheus import alerts, prometheus
 from tests.monitor.rig import MARKUP, START, get
 from tests.support import ROOT, wait_for
 
@@ -15,14 +15,29 @@ HEALTHY = [MARKUP, *(f"steady-{index}" for index in range(6))]
 HOURS = 600
 
 
-def history(hours):
-    """Hourly readings from years ago. From hour 300 one sensor sends nothing, and one wanders off."""
+def history(hours, adaptive):
+    """Hourly readings from years ago, of a fleet in which one sensor drifts and one falls silent.
+
+    The adaptive model follows a drift while it has references, so there they stop. It is also given a swap.
+    """
     random = np.random.default_rng(7)
     for hour in hours:
-        for key in [*HEALTHY, "drifting", *["silent"] * (hour < 300)]:
+        offsets = dict.fromkeys(HEALTHY, 0) | {"drifting": 0.1 * max(0, hour - 300)}
+        if hour < 300:
+            offsets["silent"] = 0
+        if adaptive:
+            offsets["swapped"] = 30 * (hour >= HOURS - 20)
+        for key, offset in offsets.items():
             x = random.uniform(0, 10)
-            drift = 0.1 * max(0, hour - 300) if key == "drifting" else 0
-            yield key, {"time": START + 3600 * hour, "x": x, "y": 3 + 2 * x + drift + random.normal(0, 0.5)}
+            y = 3 + 2 * x + offset + random.normal(0, 0.5)
+            unreferenced = adaptive and key == "drifting" and hour >= 40
+            yield key, {"time": START + 3600 * hour, "x": x, "y": None if unreferenced else y}
+
+
+def start_fleet(broker, name, folder, adaptive):
+    create_topic(broker, f"{name}.in", 3)
+    produce(broker, f"{name}.in", history(range(HOURS), adaptive))
+    return Worker(write_config(folder, broker, name, model={"adaptive": adaptive}))
 
 
 def panel_queries(**variables):
@@ -39,20 +54,27 @@ def panel_queries(**variables):
 
 
 def test_alerts_fire_for_the_faulty_sensors_alone_and_every_panel_has_data(broker, name, tmp_path):
-    topic = f"{name}.in"
-    create_topic(broker, topic, 3)
-    produce(broker, topic, history(range(HOURS)))
-    config = write_config(tmp_path, broker, name, model={"adaptive": False})
-    expected = {("SensorCoverageLost", "drifting"), ("SensorSilent", "silent")}
-    with Worker(config) as worker, prometheus(tmp_path, [worker.wait_ready().port]) as server:
+    topic, textbook = f"{name}.in", f"{name}-textbook"
+    expected = {
+        (name, "SensorNeedsRecalibration", "drifting"),
+        (name, "SensorSilent", "silent"),
+        (name, "SensorChanged", "swapped"),
+        (textbook, "SensorCoverageLost", "drifting"),
+        (textbook, "SensorSilent", "silent"),
+    }
+    with (
+        start_fleet(broker, name, tmp_path, adaptive=True) as worker,
+        start_fleet(broker, textbook, tmp_path, adaptive=False) as other,
+        prometheus(tmp_path, [worker.wait_ready().port, other.wait_ready().port]) as server,
+    ):
         wait_for(lambda: server.firing() >= expected, what=expected)
         # At this speed, Prometheus's own start lasts long enough to look like having no worker at all.
         fired = 'max_over_time(ALERTS{alertstate="firing"}[10m])'
         ever = server.query(f'{fired} unless on (job, instance) absent(none{{job="streamer"}})')
-        assert {(each["metric"]["alertname"], each["metric"].get("key")) for each in ever} == expected
+        assert alerts(ever) == expected
 
         produce(broker, topic, [("steady-0", b"not JSON")] * 3)
-        produce(broker, topic, history([HOURS]))
+        produce(broker, topic, history([HOURS], adaptive=True))
         wait_for(lambda: server.query('increase(streamer_rejects_total{reason="bad_json"}[1m]) > 0'))
         queries = list(panel_queries(fleet=name, key=MARKUP, __rate_interval="1m", __range="1m"))
         assert len(queries) > 70
@@ -61,7 +83,7 @@ def test_alerts_fire_for_the_faulty_sensors_alone_and_every_panel_has_data(broke
             series = get(f"{server.url}/api/v1/query_range", query=query, **span)["data"]["result"]
             assert any(value != "NaN" for each in series for _, value in each["values"]), query
 
-        wait_for(lambda: ("StreamerRejects", None) in server.firing(), what="the alert for rejects")
+        wait_for(lambda: (name, "StreamerRejects", None) in server.firing(), what="the alert for rejects")
         worker.kill()
         down = 'ALERTS{alertname="StreamerWorkerDown", alertstate="firing", instance!=""}'
         wait_for(lambda: server.query(down), what="the alert for a dead worker")
