@@ -1,0 +1,95 @@
+"""The manual's links, configurations and commands, as a reader would use them."""
+
+import re
+import shlex
+from itertools import takewhile
+
+import pytest
+from pydantic import BaseModel
+
+from streamer.cli.parser import build_parser
+from streamer.settings import Settings, load_settings
+from streamer.settings.reference import ReferenceSettings
+from tests.files import command, write
+from tests.harness import create_topic
+from tests.support import ROOT, streamer
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    """The arguments of each `streamer` command in a shell block, less any redirection."""
+    lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
+    return [
+        list(takewhile(lambda word: word not in "|>", words[words.index("streamer") + 1 :]))
+        for words in lines
+        if "streamer" in words
+    ]
+
+
+@each_page
+def test_links_lead_to_files_and_headings_that_exist(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_configuration_loads_and_every_command_parses(tmp_path):
+    configurations = [block for page in PAGES for block in blocks(page, "toml")]
+    assert {load_settings(write(tmp_path / "example.toml", text)).name for text in configurations} == {
+        "ozone"
+    }
+    assert all([build_parser().parse_args(words).action for page in PAGES for words in commands(page)])
+
+
+def test_every_setting_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    kinds = [Settings, ReferenceSettings]
+    kinds += [type(f.default) for kind in kinds for f in kind.model_fields.values()]
+    names = {name for kind in kinds if issubclass(kind, BaseModel) for name in kind.model_fields}
+    assert [name for name in names if not re.search(rf"`[\[\w.]*\b{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [["README.md", "docs/messages.md", "docs/report.md", "docs/runbook.md"], ["docs/state.md"]],
+    ids=["in-service", "offline-first"],
+)
+def test_the_commands_work_in_the_order_given(pages, tmp_path, monkeypatch, broker, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config").symlink_to(ROOT / "config")
+    write(tmp_path / "ozone.toml", blocks(PAGES[0], "toml")[0])
+    rows = [
+        f"{key},{1_700_000_000 + n},{n},{n % 7},{2 * n + n % 3}\n"
+        for n in range(30)
+        for key in ("s7", "spare3")
+    ]
+    for file in ("readings.csv", "colocation.csv"):
+        write(tmp_path / file, "key,time,raw,temp,y\n", *rows)
+    create_topic(broker, f"{name}.in", 2)
+    overrides = {"NAME": name, "KAFKA__INPUT_TOPIC": f"{name}.in", "KAFKA__BOOTSTRAP_SERVERS": broker}
+    for setting, value in (overrides | {"HTTP__PORT": "0"}).items():
+        monkeypatch.setenv(f"STREAMER_{setting}", value)
+    for words in (words for page in pages for words in commands(ROOT / page)):
+        if words[0] == "run":
+            streamer(*words, "--drain")
+        else:
+            command(*words)
+    keys = {line["key"]: line["n"] for line in command("state", "list", "ozone.toml").lines}
+    assert keys == {"s7": 30, "spare3": 30}
