@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from streamer.checkpoint import Record
 from streamer.events.columns import Readings
 from streamer.events.encode import prediction_values, reject_value
@@ -140,6 +142,12 @@ class Task:
             {topic: self._topics.found[topic].id for topic in topics},
             len(self.pipeline.slots),
         )
+
+
+def load_kernels(settings: Settings) -> None:
+    """Work on a reading that is thrown away, so that no real one waits for the compiler or its cache."""
+    readings = Readings([""], np.zeros(1), np.zeros((1, len(settings.spec.features))), np.zeros(1), [""])
+    prediction_values(readings, Pipeline(settings).process(readings))
 
 
 def _shortened(key: bytes | None) -> bytes | None:

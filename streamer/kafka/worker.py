@@ -20,6 +20,7 @@ from streamer.kafka.client import Client, Fault, connect
 from streamer.kafka.intake import Drain
 from streamer.kafka.membership import Membership
 from streamer.kafka.session import Session
+from streamer.kafka.task import load_kernels
 from streamer.kafka.topics import NoInput, prepare
 from streamer.monitor.board import Board
 from streamer.monitor.server import serve
@@ -97,6 +98,7 @@ class Worker:
         if self._draining and self._drain is None:
             self._drain = Drain(client, topics)
         if self._membership is None:
+            load_kernels(self._settings)
             self._membership = Membership(self._settings)
         with Session(
             client, self._settings, topics, self._membership, self._board, self._transactional_id, self._pulse
