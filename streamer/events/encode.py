@@ -1,7 +1,6 @@
 """Predictions and rejects as JSON."""
 
 import base64
-import io
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -40,15 +39,8 @@ _ARRAY_16, _BIN_16 = 0xDC, 0xC5
 _QUOTE, _BACKSLASH, _COMMA, _POINT, _ZERO = b'"\\,.0'
 
 
-def prediction_lines(readings: Readings, predictions: Predictions) -> bytes:
-    """A line for each reading."""
-    lines = io.BytesIO()
-    write_predictions(lines, readings, predictions)
-    return lines.getvalue()
-
-
 def write_predictions(stream: IO[bytes], readings: Readings, predictions: Predictions) -> None:
-    """The same, a few lines at a time, which spares the page faults of a large buffer."""
+    """A line for each reading, a few at a time, which spares the page faults of a large buffer."""
     stream.writelines(chunk.data for chunk in _chunks(readings, predictions, framed=False))
 
 

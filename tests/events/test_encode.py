@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import math
 
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.events.columns import Readings, Reject
-from streamer.events.encode import prediction_lines, prediction_values, reject_value
+from streamer.events.encode import prediction_values, reject_value, write_predictions
 from streamer.model.results import STATUSES, Predictions
 
 FIGURES = ("mean", "variance", "model_variance", "lower", "upper", "reference_age")
@@ -45,7 +46,8 @@ records = st.fixed_dictionaries(
 @given(st.lists(records, max_size=4), st.sampled_from([1, 1, 1, 250]))
 def test_the_standard_library_reads_back_every_figure_exactly(batch, repeats):
     values = prediction_values(*encodable(batch * repeats))
-    assert prediction_lines(*encodable(batch * repeats)) == b"".join(value + b"\n" for value in values)
+    write_predictions(lines := io.BytesIO(), *encodable(batch * repeats))
+    assert lines.getvalue() == b"".join(value + b"\n" for value in values)
     expected = [
         {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in record.items()}
         for record in batch
