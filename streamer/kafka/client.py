@@ -1,5 +1,6 @@
 """All that Streamer asks of a Kafka client. Each call returns, or raises, within a deadline."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from streamer.errors import StreamerError
 from streamer.settings import Settings
 
 MAX_RECORD_BYTES = 16 << 20
+_RESEND_SECONDS = 0.5
+"""Less than the shortest time after which a client gives up on a request and sends it again."""
 
 
 class Fault(StreamerError):
@@ -114,6 +117,13 @@ class Reader(Closing):
 class Writer(Closing):
     """A producer. After any failure it is good only for closing: see `transaction`."""
 
+    spent = False
+    """Its last commit was so slow that the client may have sent it twice.
+
+    Neither client numbers its transactions (KIP-890), so a copy that arrived late would commit half of
+    the next one. Only a new writer under the same id makes the brokers refuse that copy.
+    """
+
     @abstractmethod
     def write(self, place: Place, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]) -> None:
         """Queue messages. A key that is text goes as UTF-8."""
@@ -135,7 +145,10 @@ class Writer(Closing):
         """
         self._begin()
         yield self
+        self.flush()
+        began = time.monotonic()
         self._commit()
+        self.spent = time.monotonic() - began > _RESEND_SECONDS
 
     @abstractmethod
     def _begin(self) -> None: ...

@@ -114,7 +114,7 @@ class Session(Closing):
         """One command can make any number of records, too many for the usual timeout."""
         usual = self._settings.kafka.transaction_timeout
         timeout = max(usual, 2 * records // self._client.records_per_second)
-        if timeout != self._timeout:
+        if timeout != self._timeout or self._writer.spent:
             self._writer.close()
             self._timeout = timeout
             self._writer = self._open_writer()

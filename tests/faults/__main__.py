@@ -1,13 +1,13 @@
 """The long runs, each on brokers of its own. Exits 1 on any difference, stuck worker or missed limit."""
 
 import shutil
-import signal
 import sys
 import tempfile
 import time
 import traceback
 from argparse import ArgumentParser
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing import get_context
 from statistics import median
 
 from tests.broker import Cluster
@@ -18,16 +18,23 @@ from tests.faults.recovery import measure_recovery
 from tests.faults.trial import warm_up
 from tests.harness import CLIENTS
 
+SPAWN = get_context("spawn")
+
 
 def run_campaign(folder, counts, seed, at_a_time, only):
     rounds = [each for client in CLIENTS if counts[client] for each in plan(client, counts[client], seed)]
-    # Those with brokers of their own take longest, so they start first.
-    rounds = dict(enumerate(sorted(rounds, key=lambda each: -each.own_brokers), 1))
-    rounds = {number: each for number, each in rounds.items() if not only or number in only}
+    rounds = {number: each for number, each in enumerate(rounds, 1) if not only or number in only}
     outcomes, failed, started = {client: [] for client in CLIENTS}, [], time.monotonic()
-    with Cluster(1, QUICK_TO_NOTICE) as cluster, ThreadPoolExecutor(at_a_time) as pool:
+    with (
+        Cluster(1, QUICK_TO_NOTICE) as cluster,
+        ProcessPoolExecutor(at_a_time, SPAWN) as light,
+        ProcessPoolExecutor(2, SPAWN) as heavy,  # Brokers cost more than all else.
+    ):
         warm_up(cluster.bootstrap, folder)
-        playing = {pool.submit(play, each, cluster.bootstrap, folder): n for n, each in rounds.items()}
+        playing = {
+            (heavy if each.own_brokers else light).submit(play, each, cluster.bootstrap, folder): number
+            for number, each in rounds.items()
+        }
         for done in as_completed(playing):
             client, shape, faults, _ = rounds[playing[done]]
             title = f"round {playing[done]:2} ({client}, {shape}, {len(faults)} faults)"
@@ -67,7 +74,6 @@ def main():
     parser.add_argument("--round", type=int, action="append", metavar="N", help="play only this one")
     parser.add_argument("--events", type=int, default=50_000_000, metavar="N", help="of the memory run")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = tempfile.mkdtemp(prefix="streamer-faults-")
     counts = {"confluent": options.confluent, "kafka-python": options.kafka_python}
     parts = {

@@ -7,8 +7,8 @@ from tests.faults.link import IN_TRANSACTION
 from tests.harness import admin_client
 
 QUICK_TO_NOTICE = {
-    "broker.heartbeat.interval.ms": 500,
-    "broker.session.timeout.ms": 4000,
+    "broker.heartbeat.interval.ms": 1000,
+    "broker.session.timeout.ms": 6000,
     "log.cleaner.backoff.ms": 1000,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
 }
@@ -16,9 +16,9 @@ QUICK_TO_NOTICE = {
 
 def kill_broker(trial, moment):
     trap = trial.catch("a", moment)
-    trial.cluster.kill(trap.broker)
+    trial.cluster.kill(trap.connection.broker_id)
     trap.release(deliver=False)
-    return trap.broker
+    return trap.connection.broker_id
 
 
 def restart_the_only_broker(trial, choose, moment):

@@ -102,6 +102,22 @@ def lose_message(trial, choose, moment):
     trial.catch(choose.choice("ab"), moment).release(deliver=False)
 
 
+def repeat_commit_late(trial, choose):
+    """The client gives up on a commit and sends it again; the first copy lands in a later transaction."""
+    victim = choose.choice("ab")
+    first_copy = trial.catch(victim, "before the commit")
+    time.sleep(1)
+    first_copy.hang_up_on_worker()
+    trial.recovers()
+    half_written = trial.catch(victim, "before the state")
+    time.sleep(0.3)
+    first_copy.release()
+    time.sleep(0.3)
+    trial.kill(victim)
+    half_written.release(deliver=False)
+    trial.start(victim)
+
+
 def cut_off(trial, choose, moment):
     """At "after the commit", the worker cannot learn the outcome of its commit."""
     victim = choose.choice("ab")
@@ -234,6 +250,7 @@ FAULTS = {
     **_at(
         ["after the state", "before the offsets", "before the commit", "after the commit"], "cut off", cut_off
     ),
+    "commit repeated late": repeat_commit_late,
     "workers come and go in a restore": come_and_go_in_restore,
     "four start at once": start_four_at_once,
     "open transaction in the state": open_transaction_in_state,

@@ -45,14 +45,20 @@ IN_RESTORE = {
 MOMENTS = IN_TRANSACTION | IN_RESTORE
 
 
+class Connection(NamedTuple):
+    worker: socket.socket
+    broker_id: int
+    asked: dict[bytes, int]
+    """The type of each unanswered request, by its correlation id."""
+
+
 class Trap:
     """Holds the next message of one moment, and all behind it on its connection."""
 
     def __init__(self, moment):
         self.moment = MOMENTS[moment]
         self.sprung = threading.Event()
-        self.broker = None
-        """The id of the broker at the other end."""
+        self.connection = None
         self._opened = threading.Event()
         self._deliver = False
 
@@ -62,8 +68,12 @@ class Trap:
         self._opened.set()
         return self
 
-    def hold(self, broker):
-        self.broker = broker
+    def hang_up_on_worker(self):
+        """The worker sees its connection break, while its request is still on the way."""
+        _hang_up(self.connection.worker)
+
+    def hold(self, connection):
+        self.connection = connection
         self.sprung.set()
         self._opened.wait()
         return self._deliver
@@ -118,9 +128,9 @@ class Link:
         with worker, suppress(OSError), socket.create_connection((node.host, node.port)) as broker:
             self._sockets |= {worker, broker}
             if not self._down:
-                asked = {}
-                answers = _in_background(self._pump, broker, worker, partial(self._answer, node.id, asked))
-                self._pump(worker, broker, partial(self._request, node.id, asked))
+                connection = Connection(worker, node.id, {})
+                answers = _in_background(self._pump, broker, worker, partial(self._answer, connection))
+                self._pump(worker, broker, partial(self._request, connection))
                 answers.join()
             self._sockets -= {worker, broker}
 
@@ -134,25 +144,25 @@ class Link:
                 sink.sendall(size + frame)
         _hang_up(source, sink)
 
-    def _request(self, broker, asked, frame):
+    def _request(self, connection, frame):
         """A request starts with its type (2 bytes), version (2) and correlation id (4)."""
-        request = asked[frame[4:8]] = int.from_bytes(frame[:2])
+        request = connection.asked[frame[4:8]] = int.from_bytes(frame[:2])
         opening = request in TRANSACTIONAL and not self._in_transaction
         if request in (*TRANSACTIONAL, END_TRANSACTION, INIT_PRODUCER_ID):
             self._in_transaction = request in TRANSACTIONAL
-        return self._pass(broker, frame, request, answered=False, opening=opening)
+        return self._pass(connection, frame, request, answered=False, opening=opening)
 
-    def _answer(self, broker, asked, frame):
-        request = asked.pop(frame[:4])
+    def _answer(self, connection, frame):
+        request = connection.asked.pop(frame[:4])
         if request == METADATA and self._state_topic in frame:
             # Newer requests name a topic by its id, which follows its name here.
             topic_id = frame.partition(self._state_topic)[2][:16]
             self._state_id = topic_id if any(topic_id) else self._state_id
         for real, proxied in self._addresses.items():
             frame = frame.replace(real, proxied)
-        return self._pass(broker, frame, request, answered=True, opening=False)
+        return self._pass(connection, frame, request, answered=True, opening=False)
 
-    def _pass(self, broker, frame, request, answered, opening):
+    def _pass(self, connection, frame, request, answered, opening):
         with self._lock:
             trap = self._trap
             if not (
@@ -164,7 +174,7 @@ class Link:
             ):
                 return frame
             self._trap = None
-        return frame if trap.hold(broker) else None
+        return frame if trap.hold(connection) else None
 
 
 def _on_wire(host, port):

@@ -26,7 +26,7 @@ ROUNDS = {
     ),
     "commits": (
         "joined",
-        ["SIGKILL after the offsets", "lost message after the commit", "cut off after the commit"],
+        ["SIGKILL after the offsets", "commit repeated late", "cut off after the commit"],
     ),
     "restores": (
         "joined",

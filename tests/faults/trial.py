@@ -140,7 +140,8 @@ class Trial:
 
         def met():
             for label, worker in self.workers.items():
-                assert worker.process.poll() is None, f"worker {label} exited:\n{worker.log[-3000:]}"
+                status = worker.process.poll()
+                assert status is None, f"worker {label} exited with status {status}:\n{worker.log[-3000:]}"
             return condition()
 
         return wait_for(met, PATIENCE_SECONDS, what)
