@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from streamer.model.compiled import Cells, helper
+from streamer.model.compiled import Cells, helper, subroutine
 from streamer.model.layout import Shape
 from streamer.model.results import Floats
 
 
-@helper
+@subroutine
 def expand(shape: Shape, x: Cells, centre: Cells, basis: Cells) -> None:
     """Write φ(x - centre) into `basis`, in the order of `ModelSpec.terms`."""
     first, count = shape.intercept, shape.features
@@ -26,7 +26,7 @@ def expand(shape: Shape, x: Cells, centre: Cells, basis: Cells) -> None:
                 term += 1
 
 
-@helper
+@subroutine
 def shift(shape: Shape, distance: Cells, basis: Cells) -> None:
     """Turn φ(x) into φ(x - distance). This is linear, so it also moves any sum of basis vectors."""
     count = shape.features

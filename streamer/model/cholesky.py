@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from streamer.model.basis import shift
-from streamer.model.compiled import Cells, at, helper
+from streamer.model.compiled import Cells, at, helper, subroutine
 from streamer.model.layout import Shape, factor_size
 from streamer.model.results import Floats, Integers
 
@@ -63,7 +63,7 @@ def substitute(upper: Cells, basis: Cells, column: int, terms: int) -> float:
     return solved
 
 
-@helper
+@subroutine
 def recentre(shape: Shape, factor: Cells, distance: Cells, target_distance: float, spare: Cells) -> None:
     """Express the same posterior about a centre that has moved by `distance`."""
     terms = shape.terms

@@ -21,7 +21,12 @@ _jit: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only other compiled functions call."""
+    """Compile a function that only other compiled functions call. LLVM copies it into each of them."""
+    return cast(Function, _jit(function, no_cpython_wrapper=True, forceinline=True))
+
+
+def subroutine(function: Function) -> Function:
+    """A helper that is large and either shared or rarely run: copies would only slow the compiler."""
     return cast(Function, _jit(function, no_cpython_wrapper=True))
 
 

@@ -41,6 +41,8 @@ RANK, FACTOR = range(2)
     NOISE,  # variance about the lasting curve
     PRIOR_DOF,  # the noise's degrees of freedom, less AGE
     INFLATION,  # the curve's variance, over what independent references of a steady sensor would leave
+    LAST_TARGET,
+    RESOLUTION,  # the least step seen in y; negative until some y has been repeated exactly
     # A change clears the rest.
     AGE,  # references learned
     WEIGHT,  # of all references in the long memory
@@ -59,7 +61,7 @@ RANK, FACTOR = range(2)
     CALM_CORRELATION,
     MISMATCH,  # the squared residual that has been raising it
     SCALARS,
-) = range(23)
+) = range(25)
 
 # The adaptive model's warm-up lasts for this many references more than there are terms.
 WARM_UP = 8

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from streamer.model import layout as cell
 from streamer.model.adaptive.forecast import MOST_DOF, belief
+from streamer.model.adaptive.verdicts import UNRESOLVED
 from streamer.model.basis import expand, uncentring
 from streamer.model.cholesky import diagonal, unpack
 from streamer.model.prior import precision_root, prior_factor
@@ -168,7 +169,7 @@ class _AdaptiveRows(Rows):
         pivots = prior.diagonal()
         row[shape.own + cell.NOISE] = self._spec.noise_variance or 0
         row[shape.own + cell.PRIOR_DOF] = np.count_nonzero(pivots) - terms
-        row[shape.own + cell.INFLATION] = 1
+        row[shape.own + cell.INFLATION], row[shape.own + cell.RESOLUTION] = 1, -UNRESOLVED
         per_pivot = np.divide(1, pivots, out=np.zeros(terms + 1), where=pivots != 0)
         root_free = np.triu(prior * per_pivot[:, None], 1) + np.diag(pivots**2)
         row[shape.long_memory : shape.previous] = root_free[np.triu_indices(terms + 1)]

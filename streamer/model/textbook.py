@@ -3,13 +3,13 @@
 import math
 
 from streamer.model.cholesky import TINY, line, recentre, rotate, substitute
-from streamer.model.compiled import Cells, at, helper
+from streamer.model.compiled import Cells, at, helper, subroutine
 from streamer.model.layout import CENTRES, COUNT, FACTOR, RANK, TARGET_CENTRE, Shape
 
 _EPSILON = 2.0**-52
 
 
-@helper
+@subroutine
 def _rounding(shape: Shape, row: Cells, column: int, weights: Cells) -> float:
     """How large a term's residual can be, if the term is really a combination of the earlier ones.
 
@@ -57,7 +57,7 @@ def forecast(shape: Shape, row: Cells, basis: Cells, spare: Cells) -> tuple[floa
     return row[TARGET_CENTRE] - spare[terms], noise_variance * (1 + leverage), noise_variance * leverage, dof
 
 
-@helper
+@subroutine
 def start(shape: Shape, row: Cells, spare: Cells) -> None:
     """Carry the prior over to the centre that the first reference has just set."""
     recentre(shape, at(row, shape.own + FACTOR), at(row, CENTRES), row[TARGET_CENTRE], spare)

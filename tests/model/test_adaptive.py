@@ -17,6 +17,22 @@ def test_it_costs_little_where_the_textbook_is_right(features, count):
     assert 0.94 < sensors.coverage(adaptive, start) < 0.96
 
 
+def test_features_that_matter_only_together_are_not_shrunk_away():
+    sensors = steady(100, 200, features=2)
+    difference = sensors.random.normal(0, 0.3, sensors.y.shape)
+    sensors.y += 10 * difference - 5 - sensors.x @ [2, -1]
+    sensors.x[..., 1] = sensors.x[..., 0] + difference
+    assert sensors.rmse(sensors.run(), 15) < 1.05 * sensors.rmse(sensors.run(adaptive=False), 15)
+
+
+def test_a_coarse_references_flips_are_noise_and_not_outliers():
+    sensors = steady(50, 1000)
+    sensors.y = (sensors.random.random(sensors.y.shape) < 0.1).astype(float)
+    predicted = sensors.run()
+    assert sensors.rmse(predicted, 200) < 1.02 * 0.3
+    assert np.mean(predicted.status[:, 200:] == "outlier") < 0.001
+
+
 def test_a_steady_sensors_curve_converges_and_its_standard_errors_hold():
     sensors = steady(60, 3000)
     sensors.run()
@@ -195,8 +211,9 @@ def test_wild_references_are_shrugged_off(places, size):
 @pytest.mark.parametrize("place", [0, 4, 12, 200])
 def test_a_wild_reading_with_a_sound_reference_is_shrugged_off(place, degree):
     sensors = steady(30, 260)
+    clean, start = sensors.run(degree=degree), max(place + 1, 30)
     sensors.x[:, place, 0] = 65535
-    assert sensors.rmse(sensors.run(degree=degree), max(place + 1, 30)) < 1.1
+    assert sensors.rmse(sensors.run(degree=degree), start) < 1.1 * sensors.rmse(clean, start)
 
 
 @pytest.mark.parametrize("correlation", [0, 0.7])

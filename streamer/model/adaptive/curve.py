@@ -3,14 +3,17 @@
 import math
 
 from streamer.model import layout as cell
-from streamer.model.adaptive.root_free import NOTHING, absorb, copy, dot, soften, solve
-from streamer.model.compiled import Cells, at, helper
+from streamer.model.adaptive.root_free import NOTHING, absorb, copy, dot, fit, soften, solve
+from streamer.model.cholesky import line
+from streamer.model.compiled import Cells, at, helper, subroutine
 from streamer.model.layout import Shape
 
-# The prior on a slope, in standard units, has variance (IRRELEVANCE + r²) / SHRINKAGE, where r is the
-# correlation of that term alone with y.
+# The prior on a slope, in standard units, has variance (IRRELEVANCE + r²) / SHRINKAGE + b². Here r is the
+# correlation of that term alone with y, and b² is what is left of the squared slope after PROOF times its
+# own variance. Terms that matter only together, as two electrodes do, escape shrinkage through b.
 SHRINKAGE = 5
 IRRELEVANCE = 0.05
+PROOF = 16
 # In references: how far back variances and the correlation look.
 NOISE_MEMORY = 120
 
@@ -48,7 +51,7 @@ def rounding(shape: Shape, row: Cells) -> float:
     return float(1e-18 * target_variance + 1e-28 * centre * centre + NOTHING)
 
 
-@helper
+@subroutine
 def remember(shape: Shape, row: Cells, reference: Cells, weight: float, kept: float, spare: Cells) -> None:
     """Add a reference to the long memory, and to the moments that scale its prior."""
     own, terms, memory = at(row, shape.own), shape.terms, at(row, shape.long_memory)
@@ -69,27 +72,42 @@ def remember(shape: Shape, row: Cells, reference: Cells, weight: float, kept: fl
 
 
 @helper
+def _fit_long_memory(shape: Shape, row: Cells, precisions: Cells) -> None:
+    """Write its weights and softness, and each term's prior precision."""
+    own, terms, memory = at(row, shape.own), shape.terms, at(row, shape.long_memory)
+    spread, weights, softness = at(row, shape.spread), at(row, shape.weights), at(row, shape.softness)
+    per_weight, per_target = 1 / own[cell.WEIGHT], 1 / (spread[terms] + NOTHING)
+    unexplained = min(own[cell.NOISE] * per_target * own[cell.WEIGHT], 1.0)
+    shrinkage = 1e-18 if shape.has_prior else SHRINKAGE * unexplained
+    # By the least-squares misfit, since the errors of a curve that is shrunk too far would excuse it.
+    dof, misfit = own[cell.WEIGHT] - terms - 3, line(memory, terms, terms)[terms]
+    proof = PROOF * redundancy(own[cell.CORRELATION]) * misfit / dof if dof > 0 else math.inf
+    for term in range(terms - 1, -1, -1):
+        covariation, pivot = row[shape.covariation + term], line(memory, terms, term)[term]
+        relevance = IRRELEVANCE + covariation * per_target * covariation / (spread[term] + NOTHING)
+        slope = fit(memory, terms, term, weights)
+        if pivot * slope * slope > proof:
+            relevance += SHRINKAGE * spread[term] / pivot * per_target * (pivot * slope * slope - proof)
+        precisions[term] = spread[term] * per_weight * shrinkage / relevance
+        softness[term] = soften(memory, terms, term, precisions[term])
+        weights[term] = pivot * softness[term] * slope
+
+
+@helper
 def refit(shape: Shape, row: Cells, reference: Cells, spare: Cells) -> None:
     """Work out the curve from the two memories, which are compared at the last reference."""
-    own, terms, spread = at(row, shape.own), shape.terms, at(row, shape.spread)
-    weights, softness = at(row, shape.weights), at(row, shape.softness)
-    long, short = at(row, shape.long_memory), at(row, shape.short_memory)
-    recent, recent_softness = spare, at(spare, terms)
-    noise, per_weight, per_target = own[cell.NOISE], 1 / own[cell.WEIGHT], 1 / (spread[terms] + NOTHING)
-    shrinkage = 1e-18 if shape.has_prior else SHRINKAGE * min(noise * per_target * own[cell.WEIGHT], 1.0)
-    for term in range(terms):
-        variance, covariation = spread[term] * per_weight, row[shape.covariation + term]
-        relevance = covariation * per_target * covariation / (spread[term] + NOTHING)
-        precision = variance * shrinkage / (IRRELEVANCE + relevance)
-        softness[term] = soften(long, terms, term, precision)
-        recent_softness[term] = soften(short, terms, term, precision + variance)
-        weights[term] = 0.0
-    solve(long, terms, softness, weights)
+    own, terms, weights = at(row, shape.own), shape.terms, at(row, shape.weights)
+    recent, softness, short = spare, at(spare, terms), at(row, shape.short_memory)
+    _fit_long_memory(shape, row, softness)
     if is_warming_up(shape, row):
         return
 
+    noise, per_weight = own[cell.NOISE], 1 / own[cell.WEIGHT]
+    for term in range(terms):
+        # The long memory's curve is worth one more reference to the short one.
+        softness[term] = soften(short, terms, term, softness[term] + row[shape.spread + term] * per_weight)
     copy(weights, recent, terms)
-    solve(short, terms, recent_softness, recent)
+    solve(short, terms, softness, recent)
     fitted, rate = dot(weights, reference, terms), min(per_weight, 1.0)
     bound = 3 * math.sqrt(noise + own[cell.DEPARTURE])
     departure = min(abs(dot(recent, reference, terms) - fitted), bound)

@@ -106,7 +106,7 @@ def forecast(shape: Shape, row: Cells, basis: Cells, elapsed: float, signals: Ce
         noise *= step_noise / own[cell.STEP_NOISE]
 
     # A young sensor has not yet met all the conditions that it will.
-    youth = 1.0 if shape.noise_variance > 0 else 1 + 3 / (own[cell.AGE] + 1)
+    youth = 1.0 if shape.noise_variance > 0 else 1 + 3 * min(own[cell.INFLATION], 3.0) / (own[cell.AGE] + 1)
     drift_variance = 0.0
     if elapsed > 0 and row[cell.COUNT] > 1:
         span = max(own[cell.SPAN], cadence) if own[cell.CADENCE] else own[cell.AGE]

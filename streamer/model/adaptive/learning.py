@@ -14,7 +14,7 @@ from streamer.model.adaptive.curve import (
 )
 from streamer.model.adaptive.forecast import Forecast
 from streamer.model.adaptive.root_free import absorb, clear, copy, dot, soften, solve
-from streamer.model.adaptive.verdicts import begin_again, judge
+from streamer.model.adaptive.verdicts import begin_again, judge, note_resolution
 from streamer.model.adaptive.warm_up import warm_up
 from streamer.model.clock import LARGE_JUMP
 from streamer.model.compiled import Cells, at, helper, inlined
@@ -136,12 +136,11 @@ def _follow(
 @helper
 def _has_overflowed(shape: Shape, row: Cells) -> bool:
     """An infinity anywhere in a factor reaches its weights or its last cell."""
-    total = row[shape.previous - 1] + row[shape.correction - 1] + row[shape.width - 1]
+    total = row[shape.previous - 1] + row[shape.correction - 1] + row[shape.width - 1] + row[shape.gains]
+    finite = abs(total) < math.inf
     for index in range(shape.own, shape.spread):
-        total += 0 * row[index]
-    for gain in range(shape.terms + 1):
-        total += 0 * row[shape.gains + gain]
-    return math.isnan(0 * total)
+        finite &= abs(row[index]) < math.inf
+    return not finite
 
 
 @inlined
@@ -163,6 +162,7 @@ def learn(
         misfit = math.log(2 * math.pi * expected.variance) + error * error / expected.variance
         own[cell.LOG_EVIDENCE] -= min(1e250, misfit) / 2
     verdict, believed = judge(shape, row, expected, error, reference[shape.terms] - expected.curve)
+    note_resolution(own, y)
     if not believed:
         own[cell.UNLEARNED] += advance
         return OUTLIER

@@ -5,13 +5,13 @@ Given the later weights, row j puts weight j at `row[-1] - Σ row[k] weight[k]`,
 """
 
 from streamer.model.cholesky import line
-from streamer.model.compiled import Cells, helper
+from streamer.model.compiled import Cells, helper, subroutine
 
 # Stands in for a variance of zero.
 NOTHING = 1e-290
 
 
-@helper
+@subroutine
 def absorb(factor: Cells, size: int, observation: Cells, weight: float, kept: float) -> None:
     """Keep a share of the old information, and make one rank-one update. Uses up `observation`."""
     for column in range(size):
@@ -40,17 +40,24 @@ def soften(factor: Cells, size: int, column: int, prior_precision: float) -> flo
 
 
 @helper
+def fit(factor: Cells, size: int, column: int, weights: Cells) -> float:
+    """The value that the data alone give one weight, given the later ones."""
+    upper = line(factor, size, column)
+    fitted: float = upper[size]
+    for later in range(size - 1, column, -1):
+        fitted -= upper[later] * weights[later]
+    return fitted
+
+
+@subroutine
 def solve(factor: Cells, size: int, softness: Cells, weights: Cells) -> None:
     """Replace the prior's mean in `weights` by the posterior's."""
     for column in range(size - 1, -1, -1):
-        upper = line(factor, size, column)
-        fitted = upper[size] - weights[column]
-        for later in range(size - 1, column, -1):
-            fitted -= upper[later] * weights[later]
-        weights[column] += upper[column] * softness[column] * fitted
+        share = line(factor, size, column)[column] * softness[column]
+        weights[column] += share * (fit(factor, size, column, weights) - weights[column])
 
 
-@helper
+@subroutine
 def leverage(factor: Cells, size: int, softness: Cells, basis: Cells, spare: Cells) -> tuple[float, bool]:
     """The curve's variance at `basis` in units of the noise's, and whether an unknown weight bears on it."""
     total, unknown = 0.0, False

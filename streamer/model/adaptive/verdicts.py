@@ -7,7 +7,7 @@ from streamer.model.adaptive.curve import redundancy
 from streamer.model.adaptive.forecast import Forecast
 from streamer.model.adaptive.root_free import NOTHING, clear
 from streamer.model.cholesky import line
-from streamer.model.compiled import Cells, at, helper
+from streamer.model.compiled import Cells, at, helper, subroutine
 from streamer.model.layout import Shape
 from streamer.model.results import CHANGED, OK, OUTLIER
 
@@ -19,6 +19,23 @@ MOST_SURPRISE = 6.0
 ALARM_LEVEL = 28
 # After a change, the old noise counts for this many references.
 CARRIED_DOF = 4.0
+# The resolution of a y that has never moved.
+UNRESOLVED = 1e150
+
+
+@helper
+def note_resolution(own: Cells, y: float) -> None:
+    step, least = abs(y - own[cell.LAST_TARGET]), own[cell.RESOLUTION]
+    if own[cell.AGE] > 0:
+        own[cell.RESOLUTION] = math.copysign(min(step, abs(least)), least) if step else abs(least)
+    own[cell.LAST_TARGET] = y
+
+
+@helper
+def coarseness(own: Cells) -> float:
+    """The variance that rounding gives a y reported in whole steps. A flip of one step is never wild."""
+    step = own[cell.RESOLUTION]
+    return step * step / 12 if 0 < step < UNRESOLVED else 0.0
 
 
 @helper
@@ -45,7 +62,7 @@ def judge(shape: Shape, row: Cells, expected: Forecast, error: float, residual: 
     calm = own[cell.CALM_NOISE] * expected.loudness * (1 + expected.leverage) + expected.drift_variance
     # Correlated residuals make long excursions of their own accord.
     excursion = residual * residual / (1 + 4 * own[cell.CALM_CORRELATION] * own[cell.CALM_CORRELATION])
-    surprise = max(excursion, error * error) / (ALLOWANCE * calm)
+    surprise = max(excursion, error * error) / (ALLOWANCE * max(calm, coarseness(own)))
     if not surprise <= 1:
         surprise = surprise if surprise < MOST_SURPRISE else MOST_SURPRISE
         mismatch = min(1e250, residual * residual)
@@ -53,7 +70,7 @@ def judge(shape: Shape, row: Cells, expected: Forecast, error: float, residual: 
     own[cell.ALARM] = max(own[cell.ALARM] + surprise - 1, 0.0)
     if own[cell.ALARM] > ALARM_LEVEL:
         return CHANGED, True
-    wildness = error * error / (WILD * caution(dof) * expected.variance)
+    wildness = error * error / (WILD * caution(dof) * max(expected.variance, coarseness(own)))
     if wildness <= 1:
         return OK, True
     # Where residuals persist, so do most spikes: all but the wildest are learned, at a bounded weight.
@@ -61,7 +78,7 @@ def judge(shape: Shape, row: Cells, expected: Forecast, error: float, residual: 
     return OUTLIER, wildness <= 1 + persistence * persistence
 
 
-@helper
+@subroutine
 def begin_again(shape: Shape, row: Cells) -> None:
     """After a change, warm up again, with the old curve as a prior that is as loose as it was wrong."""
     own, terms, memory = at(row, shape.own), shape.terms, at(row, shape.long_memory)

@@ -8,10 +8,10 @@ import math
 from streamer.model import layout as cell
 from streamer.model.adaptive.curve import remember, rounding
 from streamer.model.adaptive.root_free import absorb, clear, copy, dot, leverage, soften, solve
-from streamer.model.adaptive.verdicts import WILD, caution
+from streamer.model.adaptive.verdicts import WILD, caution, coarseness
 from streamer.model.basis import shift, widen_ranges
 from streamer.model.cholesky import line
-from streamer.model.compiled import Cells, at, helper, inlined
+from streamer.model.compiled import Cells, at, helper, inlined, subroutine
 from streamer.model.layout import Shape
 
 MOST_WILD = 2
@@ -23,7 +23,7 @@ def _kept(shape: Shape, row: Cells, index: int) -> Cells:
     return at(row, shape.previous + index * (shape.terms + 1))
 
 
-@helper
+@subroutine
 def _demote_worst(shape: Shape, row: Cells, count: int, by_size: bool, spare: Cells) -> tuple[float, bool]:
     """Fit the first `count` kept references, and put last the one that fits worst, or has the oddest y.
 
@@ -84,6 +84,7 @@ def _screen(shape: Shape, row: Cells, fresh: Cells, latest: Cells, spare: Cells)
     count = shape.terms + cell.WARM_UP
     # A curve can bend to any one remote x, so there a good fit proves nothing.
     remote_limit = 0.0 if shape.terms > shape.intercept + shape.features else WILD / 4
+    least = max(rounding(shape, row), coarseness(at(row, shape.own)))
     sound, before, remote = count, 0.0, False
     # Two wild references can hide each other in the fit. So if that finds none, suspect the oddest.
     for attempt in range(2 * (MOST_WILD + 1)):
@@ -93,7 +94,7 @@ def _screen(shape: Shape, row: Cells, fresh: Cells, latest: Cells, spare: Cells)
         misfit, next_remote = _demote_worst(shape, row, count - dropped, by_size, spare)
         dof = cell.WARM_UP - dropped
         limit = remote_limit if remote and dropped == 1 else WILD * dropped
-        if dropped and before - misfit > limit * caution(dof) * max(misfit / dof, rounding(shape, row)):
+        if dropped and before - misfit > limit * caution(dof) * max(misfit / dof, least):
             sound = count - dropped
         before, remote = misfit, next_remote
     if sound < count:
