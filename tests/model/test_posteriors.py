@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamer.model.layout import LAST_STATUS, READING_INTERVAL
 from streamer.model.posteriors import Posteriors
 from streamer.model.results import STATUSES
 from streamer.model.spec import ModelSpec
@@ -74,7 +75,7 @@ def test_no_numbers_within_the_limits_overflow_the_state(adaptive, data, degree,
     for event in range(0, 80, 4):
         predicted = posteriors.step([0] * 4, *(column[event : event + 4] for column in (time, x, y)))
         assert not np.isinf(astuple(predicted)).any()
-        assert np.isfinite(np.delete(posteriors.read([0]), [5, 6, 7, 8, 9])).all()  # those may be undefined
+        assert np.isfinite(np.delete(posteriors.read([0]), range(READING_INTERVAL, LAST_STATUS))).all()
     posteriors.posterior(0).as_dict()
 
 
