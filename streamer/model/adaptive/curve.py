@@ -44,10 +44,8 @@ def redundancy(correlation: float) -> float:
 @helper
 def rounding(shape: Shape, row: Cells) -> float:
     """The least noise to believe in: below it, errors are those of the arithmetic."""
-    target_variance, centre = (
-        row[shape.spread + shape.terms] / row[shape.own + cell.WEIGHT],
-        row[cell.TARGET_CENTRE],
-    )
+    target_variance = row[shape.spread + shape.terms] / row[shape.own + cell.WEIGHT]
+    centre = row[cell.TARGET_CENTRE]
     return float(1e-18 * target_variance + 1e-28 * centre * centre + NOTHING)
 
 
@@ -114,9 +112,8 @@ def refit(shape: Shape, row: Cells, reference: Cells, spare: Cells) -> None:
     noise_share = noise / short_memory(shape)
     by_chance = terms * noise_share / 2
     own[cell.TREND] += rate * (min(max(reference[terms] - fitted, -bound), bound) - own[cell.TREND])
-    own[cell.WANDER] = max(
-        own[cell.WANDER] + rate * (departure * departure - by_chance - own[cell.WANDER]), 0.0
-    )
+    wander = own[cell.WANDER] + rate * (departure * departure - by_chance - own[cell.WANDER])
+    own[cell.WANDER] = max(wander, 0.0)
     own[cell.DEPARTURE] += (departure * departure - own[cell.DEPARTURE]) / min(own[cell.AGE], NOISE_MEMORY)
 
     # The short memory counts as far as it departs by more than chance, and than correlated noise, would.

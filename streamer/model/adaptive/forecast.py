@@ -58,19 +58,44 @@ def belief(own: Cells) -> float:
 
 
 @helper
-def _drift(shape: Shape, own: Cells, horizon: float, steps: float, exposed: float) -> float:
-    """The variance that time adds, `horizon` spans after the last reference."""
-    noise, by_correlation = own[cell.NOISE], redundancy(own[cell.CORRELATION])
-    # No sensor has been seen not to drift: most of it comes early, and a little never stops.
-    assumed = exposed * horizon / math.sqrt(horizon + 0.06) + 0.2 * (own[cell.STEP_NOISE] or noise) * horizon
+def _correct(
+    shape: Shape, row: Cells, basis: Cells, steps: float, signals: Cells
+) -> tuple[float, float, float]:
+    """The correction for past residuals, that for the terms' movement, and their freshness."""
+    own, terms, previous = at(row, shape.own), shape.terms, at(row, shape.previous)
+    freshness = _fade(steps * (1 - own[cell.CORRELATION]), own[cell.CORRELATION])
+    signals[0] = freshness * (previous[terms] - dot(at(row, shape.weights), previous, terms))
+    signals[1] = _fade(steps, RESIDUAL_LIFETIME) * own[cell.RECENT_RESIDUAL]
+    for term in range(1, terms):
+        signals[term + 1] = freshness * freshness * (basis[term] - previous[term])
+    share, gains = belief(own), at(row, shape.gains)
+    return share * dot(gains, signals, 2), share * dot(at(gains, 2), at(signals, 2), terms - 1), freshness
+
+
+@helper
+def _noises(own: Cells) -> tuple[float, float]:
+    """The noise about the curve, and about the corrected prediction, as rough as things are just now."""
+    step_noise = (own[cell.STEP_NOISE] + own[cell.BURST_NOISE]) / 2
+    doubt = PERSISTENCE_DOUBT * own[cell.INFLATION]
+    noise = own[cell.NOISE] + (own[cell.STEP_NOISE] - own[cell.NOISE]) * doubt / (doubt + own[cell.WEIGHT])
+    return noise * (step_noise / own[cell.STEP_NOISE]), step_noise
+
+
+@helper
+def _drift(shape: Shape, own: Cells, elapsed: float, steps: float, exposed: float, influence: float) -> float:
+    """The variance that time adds. `exposed` is the noise, times the share of y that the curve explains."""
+    span = max(own[cell.SPAN], own[cell.CADENCE]) if own[cell.CADENCE] else own[cell.AGE]
+    horizon, distance = elapsed / span, min(influence * own[cell.WEIGHT] / shape.terms, 100.0)
+    # Every sensor is assumed to drift: mostly early on, and more at an x far from the middle.
+    assumed = exposed * (0.8 + 0.2 * distance) * horizon / math.sqrt(horizon + 0.06)
+    assumed += 0.2 * (own[cell.STEP_NOISE] or own[cell.NOISE]) * horizon
     recent = 1.5 * own[cell.DEPARTURE] * (1 - _fade(steps, DEPARTURE_LIFETIME))
     # A random walk adds variance in proportion to time, and a trend to its square. Each counts only as
     # far as it stands out from what correlated noise would show.
-    by_chance = (
-        0.7 * noise * by_correlation * shape.terms / short_memory(shape) / (own[cell.WANDER] + NOTHING)
-    )
+    noise = own[cell.NOISE] * redundancy(own[cell.CORRELATION])
+    by_chance = 0.7 * noise * shape.terms / short_memory(shape) / (own[cell.WANDER] + NOTHING)
     walk = 4 * horizon * own[cell.WANDER] / (1 + by_chance * by_chance)
-    trend = own[cell.TREND] * own[cell.TREND] - 9 * noise * by_correlation / own[cell.WEIGHT]
+    trend = own[cell.TREND] * own[cell.TREND] - 9 * noise / own[cell.WEIGHT]
     reach = 4 * horizon * own[cell.WEIGHT] / own[cell.AGE]
     return float(assumed + recent + walk + (trend * reach * reach if trend > 0 else 0.0))
 
@@ -78,8 +103,8 @@ def _drift(shape: Shape, own: Cells, horizon: float, steps: float, exposed: floa
 @helper
 def forecast(shape: Shape, row: Cells, basis: Cells, elapsed: float, signals: Cells) -> Forecast:
     """Predict `elapsed` seconds after the last reference. Leaves the correction's inputs in `signals`."""
-    own, terms, weights = at(row, shape.own), shape.terms, at(row, shape.weights)
-    mean = curve = dot(weights, basis, terms)
+    own, terms = at(row, shape.own), shape.terms
+    mean = curve = dot(at(row, shape.weights), basis, terms)
     influence, unseen = leverage(at(row, shape.long_memory), terms, at(row, shape.softness), basis, signals)
     per_target_variance = own[cell.WEIGHT] / (row[shape.spread + terms] + NOTHING)
     height = (curve - shape.intercept * row[shape.long_memory + terms]) * math.sqrt(per_target_variance)
@@ -87,34 +112,19 @@ def forecast(shape: Shape, row: Cells, basis: Cells, elapsed: float, signals: Ce
     loudness = (1 + own[cell.GROWTH] * height) * (1 + own[cell.GROWTH] * height)
 
     elapsed = (1.0 if math.isnan(elapsed) else elapsed) + own[cell.UNLEARNED]  # without times, one step
-    cadence = own[cell.CADENCE] or 1.0
-    steps = abs(elapsed) / cadence - 1
+    steps = abs(elapsed) / (own[cell.CADENCE] or 1.0) - 1
     noise, step_noise, freshness, moved = own[cell.NOISE], 0.0, 0.0, 0.0
     if not is_warming_up(shape, row):
-        correlation, previous = own[cell.CORRELATION], at(row, shape.previous)
-        freshness = _fade(steps * (1 - correlation), correlation)
-        signals[0] = freshness * (previous[terms] - dot(weights, previous, terms))
-        signals[1] = _fade(steps, RESIDUAL_LIFETIME) * own[cell.RECENT_RESIDUAL]
-        for term in range(1, terms):
-            signals[term + 1] = freshness * freshness * (basis[term] - previous[term])
-        moved = belief(own) * dot(at(row, shape.gains + 2), at(signals, 2), terms - 1)
-        mean += belief(own) * dot(at(row, shape.gains), signals, 2) + moved
-
-        step_noise = (own[cell.STEP_NOISE] + own[cell.BURST_NOISE]) / 2
-        doubt = PERSISTENCE_DOUBT * own[cell.INFLATION]
-        noise += (own[cell.STEP_NOISE] - noise) * doubt / (doubt + own[cell.WEIGHT])
-        noise *= step_noise / own[cell.STEP_NOISE]
+        carried, moved, freshness = _correct(shape, row, basis, steps, signals)
+        mean += carried + moved
+        noise, step_noise = _noises(own)
 
     # A young sensor has not yet met all the conditions that it will.
     youth = 1.0 if shape.noise_variance > 0 else 1 + 3 * min(own[cell.INFLATION], 3.0) / (own[cell.AGE] + 1)
     drift_variance = 0.0
     if elapsed > 0 and row[cell.COUNT] > 1:
-        span = max(own[cell.SPAN], cadence) if own[cell.CADENCE] else own[cell.AGE]
         explained = max(1 - own[cell.NOISE] * per_target_variance, 0.0)
-        distance = min(influence * own[cell.WEIGHT] / terms, 100.0)
-        drift_variance = _drift(
-            shape, own, elapsed / span, steps, youth * noise * explained * (0.8 + 0.2 * distance)
-        )
+        drift_variance = _drift(shape, own, elapsed, steps, youth * noise * explained, influence)
 
     noise, step_noise, near = youth * loudness * noise, youth * loudness * step_noise, freshness * freshness
     curve_variance = noise * (1 + own[cell.INFLATION] * influence)
