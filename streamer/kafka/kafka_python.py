@@ -139,9 +139,8 @@ class PythonWriter(Writer):
     def __init__(self, options: Options, timeout: float) -> None:
         self._deadline = max(timeout, DEADLINE)
         self._producer = _call.once(lambda: KafkaProducer(**options))
-        self._transactional = "transactional_id" in options
         self._undelivered: deque[Exception] = deque(maxlen=1)
-        if self._transactional:
+        if "transactional_id" in options:
             try:
                 _call.once(self._producer.init_transactions)
             except BaseException:
@@ -154,9 +153,8 @@ class PythonWriter(Writer):
             self._producer.partitions_for(topic)
             for key, value in zip(keys, values, strict=True):
                 sent = send(topic, value, key.encode() if isinstance(key, str) else key, None, partition)
-                # In a transaction, a message that is not delivered fails the commit.
-                if not self._transactional:
-                    sent.add_errback(self._undelivered.append)
+                # The client can drop a message, or its whole transaction, and still report a commit.
+                sent.add_errback(self._undelivered.append)
 
     def flush(self) -> None:
         _call.once(lambda: self._producer.flush(self._deadline), self._deadline + 1)

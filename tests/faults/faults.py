@@ -11,7 +11,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.faults.feed import CODECS, PARTITIONS
 from tests.faults.link import IN_RESTORE, IN_TRANSACTION
-from tests.faults.trial import SESSION_SECONDS
+from tests.faults.trial import SESSION_SECONDS, TRANSACTION_SECONDS
 from tests.harness import admin_client, read_topic
 
 UPSTREAM_STEPS = 3
@@ -100,6 +100,13 @@ def stall_in_restore(trial, choose):
 
 def lose_message(trial, choose, moment):
     trial.catch(choose.choice("ab"), moment).release(deliver=False)
+
+
+def delay_past_timeout(trial, choose):
+    """The broker aborts the transaction while its worker, still in the group, waits for a write."""
+    trap = trial.catch(choose.choice("ab"), "before the state")
+    time.sleep(TRANSACTION_SECONDS + 2.5)
+    trap.release()
 
 
 def repeat_commit_late(trial, choose):
@@ -250,6 +257,7 @@ FAULTS = {
     **_at(
         ["after the state", "before the offsets", "before the commit", "after the commit"], "cut off", cut_off
     ),
+    "write delayed past the timeout": delay_past_timeout,
     "commit repeated late": repeat_commit_late,
     "workers come and go in a restore": come_and_go_in_restore,
     "four start at once": start_four_at_once,

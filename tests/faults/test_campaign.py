@@ -15,7 +15,14 @@ from tests.harness import launch
 
 ROUNDS = {
     "three brokers": ("routed", ["leader lost", "group coordinator lost"]),
-    "one broker": ("plain", ["broker restart before the offsets", "SIGTERM with the broker down"]),
+    "one broker": (
+        "plain",
+        [
+            "write delayed past the timeout",
+            "broker restart before the offsets",
+            "SIGTERM with the broker down",
+        ],
+    ),
     "stalls": (
         "routed",
         [

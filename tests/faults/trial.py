@@ -25,8 +25,8 @@ from tests.harness import (
 )
 from tests.support import wait_for
 
-SESSION_SECONDS = 3
-TIMEOUTS = {"session_timeout": f"{SESSION_SECONDS}s", "transaction_timeout": "8s"}
+SESSION_SECONDS, TRANSACTION_SECONDS = 3, 8
+TIMEOUTS = {"session_timeout": f"{SESSION_SECONDS}s", "transaction_timeout": f"{TRANSACTION_SECONDS}s"}
 """A transaction outlasts a session here, so that fencing, and not its timeout, must stop a stalled worker."""
 PATIENCE_SECONDS = 150
 """Far more than any recovery needs, even on a busy machine: this decides "stuck", not "slow"."""
