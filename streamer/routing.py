@@ -3,8 +3,9 @@
 A record holds many readings, in columns, so that routing costs little beside the first read.
 """
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from typing import NamedTuple
 from zlib import crc32
 
@@ -82,25 +83,31 @@ def pack(readings: Readings, arrival_ms: float | None = None) -> list[bytes]:
 
 def unpack(values: list[bytes]) -> Iterator[Routed]:
     """The records' contents in order, with neighbours of one kind merged."""
-    records = (_decode(unseal(_NAME, value)) for value in values)
-    kinds = groupby(records, lambda each: (each.arrival_ms, each.sites is None, each.end is None))
-    for (arrival_ms, no_sites, no_end), group in kinds:
-        parts = list(group)
-        keys = list(chain.from_iterable(part.keys for part in parts))
-        readings = Readings(
-            keys,
-            _floats([part.time for part in parts]),
-            _floats([part.x for part in parts]).reshape(len(keys), len(parts[0].x) // len(parts[0].y)),
-            _floats([part.y for part in parts]),
-            None if no_sites else list(chain.from_iterable(part.sites or () for part in parts)),
-            None if no_end else _floats([part.end or b"" for part in parts]),
-        )
-        yield Routed(readings, arrival_ms)
+    kinds = groupby(map(_open, values), lambda each: (each.arrival_ms, each.readings.sites is None))
+    for (arrival_ms, _), group in kinds:
+        yield Routed(Readings.concatenate([each.readings for each in group]), arrival_ms)
+
+
+def interleave(parts: dict[int, list[Readings]]) -> Readings:
+    """Input partitions' readings as one batch. Those of a key that lies in several are put in time order."""
+    readings = Readings.concatenate([each for batches in parts.values() for each in batches])
+    homes = Counter(
+        key for batches in parts.values() for key in set().union(*(each.keys for each in batches))
+    )
+    scattered = {key for key, count in homes.items() if count > 1}
+    rows = np.flatnonzero(np.fromiter(map(scattered.__contains__, readings.keys), bool, len(readings)))
+    order = np.arange(len(readings))
+    order[rows] = rows[np.argsort(readings.time[rows], kind="stable")]
+    return readings.take(order) if scattered else readings
+
+
+def _open(value: bytes) -> Routed:
+    columns = _decode(unseal(_NAME, value))
+    time, x, y = (np.frombuffer(each, "<f8") for each in (columns.time, columns.x, columns.y))
+    x = x.reshape(len(y), len(x) // len(y))
+    end = None if columns.end is None else np.frombuffer(columns.end, "<f8")
+    return Routed(Readings(columns.keys, time, x, y, columns.sites, end), columns.arrival_ms)
 
 
 def _bytes(column: NDArray[np.float64]) -> bytes:
     return column.astype("<f8", copy=False).tobytes()
-
-
-def _floats(parts: list[bytes]) -> NDArray[np.float64]:
-    return np.frombuffer(bytearray().join(parts), "<f8")

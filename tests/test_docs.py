@@ -7,7 +7,7 @@ from itertools import takewhile
 import pytest
 from pydantic import BaseModel
 
-from streamer.cli.parser import build_parser
+from streamer.cli.parser import parse
 from streamer.settings import Settings, load_settings
 from streamer.settings.reference import ReferenceSettings
 from tests.files import command, write
@@ -55,7 +55,7 @@ def test_every_configuration_loads_and_every_command_parses(tmp_path):
     assert {load_settings(write(tmp_path / "example.toml", text)).name for text in configurations} == {
         "ozone"
     }
-    assert all([build_parser().parse_args(words).action for page in PAGES for words in commands(page)])
+    assert {"run", "replay"} <= {parse(words).action for page in PAGES for words in commands(page)}
 
 
 def test_every_setting_is_in_the_manual():

@@ -4,12 +4,12 @@ import logging
 import os
 import sys
 
-from streamer.cli.parser import build_parser
+from streamer.cli.parser import parse
 from streamer.errors import StreamerError
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = vars(build_parser().parse_args(argv))
+    arguments = vars(parse(argv))
     action = arguments.pop("action")
     form = "%(asctime)s %(levelname)s %(message)s" if action == "run" else "%(message)s"
     logging.basicConfig(format=form, level=logging.WARNING)

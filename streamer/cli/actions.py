@@ -46,12 +46,9 @@ def send(settings: Settings, path: Path, reference: bool) -> None:
     from streamer.events.layout import Layout
     from streamer.kafka.send import send
 
-    if not reference:
-        send(settings, file_messages(path, Layout.of_readings(settings)), settings.kafka.input_topic)
-    elif settings.reference:
-        send(settings, file_messages(path, Layout.of_references(settings)), settings.reference.topic)
-    else:
-        raise ConfigurationError("--reference needs a [reference] section in the configuration")
+    layout = Layout.of_references(settings) if reference else Layout.of_readings(settings)
+    topic = settings.reference.topic if reference and settings.reference else settings.kafka.input_topic
+    send(settings, file_messages(path, layout), topic)
 
 
 def simulate(settings: Settings, sensors: int, rate: float, seconds: float | None, seed: int) -> None:
@@ -126,7 +123,9 @@ def state_import(
     records = read_backup(settings, path, renamed_features=renamed_features)
     records = records if key is None else select(records, key, new_key)
     with _open_store(settings, state, writes=True, creates=True) as store:
-        count = import_records(settings, store, records, partitioner=partitioner, overwrite=overwrite)
+        count = import_records(
+            settings, store, records, partitioner=partitioner, overwrite=overwrite, whole=key is None
+        )
     log.info("imported %d keys", count)
 
 

@@ -1,19 +1,30 @@
 """The commands and their options. Each names its function in `actions`."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
 _Add = Callable[..., ArgumentParser]
 
 
-def build_parser() -> ArgumentParser:
+def parse(argv: list[str] | None) -> Namespace:
+    parser = _build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # In Python 3.11, argparse overlooks an optional positional that follows an option.
+    if arguments.action == "state_export" and not arguments.path and rest and not rest[0].startswith("--"):
+        arguments.path = Path(rest.pop(0))
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
+
+
+def _build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="streamer", description="Real-time Bayesian sensor calibration on Kafka.")
     add = parser.add_subparsers(metavar="COMMAND", required=True).add_parser
 
     demo = _command(add, "demo", "watch a simulated fleet being calibrated, with no broker", config=False)
     demo.add_argument("--seconds", type=_positive(float), metavar="N", help="stop after this long")
-    demo.add_argument("--port", type=int, help="of the page and /metrics (default: 9464)")
+    demo.add_argument("--port", type=_port, help="of the page and /metrics (default: 9464)")
 
     run = _command(add, "run", "run the Kafka worker")
     run.add_argument("--drain", action="store_true", help="exit once all that is in the input now is done")
@@ -101,6 +112,12 @@ def _partitioner(parser: ArgumentParser, *more: str) -> None:
         choices=["crc32", "murmur2", *more],
         help="your producers': crc32 (librdkafka) or murmur2 (Java, kafka-python)",
     )
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 65536):
+        raise ArgumentTypeError("must be from 0 to 65535")
+    return int(text)
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

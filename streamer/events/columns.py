@@ -1,6 +1,7 @@
 """What a decoder makes of a batch of messages or rows."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,19 @@ class Readings:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @classmethod
+    def concatenate(cls, parts: list["Readings"]) -> "Readings":
+        """The parts come from one layout."""
+        ends = [part.end for part in parts if part.end is not None]
+        return cls(
+            list(chain.from_iterable(part.keys for part in parts)),
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.x for part in parts]),
+            np.concatenate([part.y for part in parts]),
+            None if parts[0].sites is None else list(chain.from_iterable(part.sites or () for part in parts)),
+            np.concatenate(ends) if ends else None,
+        )
 
     def take(self, rows: NDArray[np.intp]) -> "Readings":
         """The records at these positions."""

@@ -99,7 +99,8 @@ def _text_tables(
         return Conventions(layout).settle(_json_tables(blocks, layout), live=size is None)
     header, blocks = find_header(blocks, layout)
     # In a file that has the column, an empty key is a fault and not the stream "default".
-    layout = replace(layout, key_required=layout.key[0] in header.positions)
+    if not layout.key_required and (named := [name for name in layout.key if name in header.positions]):
+        layout = replace(layout, key=(named[0],), key_required=True)
     layout = replace(layout, totals=layout.options.time[0] in header.positions)
     conventions = Conventions(layout, header.separator)
     tables = DelimitedReader(header, layout, conventions).tables(blocks, size)

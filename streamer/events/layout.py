@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from streamer.errors import ConfigurationError
 from streamer.settings import Settings
 from streamer.settings.input import RecordSettings
 
@@ -24,11 +25,13 @@ class Layout:
     key: tuple[str, ...]
     """The fields that name the stream, or a reference's site."""
     key_required: bool
-    """If not, a record without those fields takes its message's key."""
+    """If not, the first of those fields that a record has is taken, or else its message's key."""
     time_required: bool
     site: str | None = None
     end: tuple[str, ...] = ()
     references: bool = False
+    default_key: str | None = None
+    """For a record that names none at all."""
     totals: bool = False
     """A row with no time may be a spreadsheet's summary of the others."""
 
@@ -49,7 +52,8 @@ class Layout:
 
     @classmethod
     def of_references(cls, settings: Settings) -> Self:
-        assert settings.reference is not None
+        if settings.reference is None:
+            raise ConfigurationError("--reference needs a [reference] section in the configuration")
         options = settings.reference.input
         return cls(
             section="reference.input",
@@ -62,11 +66,12 @@ class Layout:
             time_required=True,
             end=options.end or (),
             references=True,
+            default_key=settings.reference.site_name,
         )
 
     def in_file(self) -> Self:
         """A row has no message key, so the column "key" stands in for it."""
-        return replace(self, key=self.key or ("key",))
+        return replace(self, key=self.key if self.key_required else (*self.key, "key"))
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -207,15 +207,14 @@ class RecordReader:
                 for row in _empty_rows(part):
                     verdicts.reject(row, "no_key", f"{name} is missing")
             return parts[0] if len(parts) == 1 else self._joined_keys(verdicts, parts)
-        own = parts[0] if parts else None
-        if own is not None and all(own):
-            return own
+        if parts and all(parts[0]):
+            return parts[0]
         if message_keys is None:
-            assert own is not None
-            return [key or "default" for key in own]
+            fallback = layout.default_key or "default"
+            return [name or other or fallback for name, other in zip(parts[0], parts[-1], strict=True)]
         keys, causes = message_keys()
-        if own is not None:
-            keys = [name or key for name, key in zip(own, keys, strict=True)]
+        if parts:
+            keys = [name or key or layout.default_key or "" for name, key in zip(parts[0], keys, strict=True)]
         cure = f"key the messages, or set {layout.section}.key to a field"
         for row in _empty_rows(keys):
             if row in causes:

@@ -20,6 +20,7 @@ from streamer.join.values import Value, Values
 from streamer.settings import Settings
 
 _KINDS: dict[bytes, type[Habits | Block | Value]] = {SENSOR: Habits, WAITING: Block, REFERENCE: Value}
+_DAY = 86_400_000.0
 
 
 class Observation(NamedTuple):
@@ -92,6 +93,8 @@ class Join:
             # On a backlog all values come at once and must outwait each sensor's turn, so one goes
             # only when it has also been here for max_delay.
             self._drop_values(site, arrival - self._max_delay, outcomes)
+            # Silent sensors pass nothing. A day is longer than any backlog takes.
+            self._drop_values(site, arrival - max(self._max_delay, _DAY), outcomes, wait_for_sensors=False)
         return observations
 
     def finish(self, outcomes: Counter[str]) -> int:
@@ -99,6 +102,10 @@ class Join:
         for site in self._values.by_site:
             self._drop_values(site, inf, outcomes)
         return sum(not value.matched for values in self._values.by_site.values() for value in values)
+
+    def sites_without_sensors(self) -> list[str]:
+        """The sites that have had values, if no sensor has been at any of them."""
+        return list(self._values.by_site) if self._visitors.keys().isdisjoint(self._values.by_site) else []
 
     def pending(self, key: str) -> list[Observation]:
         """What a sensor would learn if its next reading came after every period. Changes nothing."""
@@ -124,7 +131,7 @@ class Join:
     def _advance(self, key: str, sensor: Sensor, site: str, time: float, row: bytes) -> list[Value]:
         """Take one reading, and return the values whose ends it has carried the clock past."""
         habits, before = sensor.habits, sensor.habits.clock
-        sensor.advance_clock(time, self._max_delay)
+        sensor.advance_clock(time, self._period)
         habits.site = site
         if site:
             sensor.hold(site, time, row, oldest=min(before, habits.clock) - self._max_delay - self._period)
@@ -132,7 +139,7 @@ class Join:
         sensor.due = -inf
         if site and sensor.open_block.times[-1] == time == habits.clock:
             sensor.due = min(
-                time + self._max_delay, *(self._values.next_end(each, time) for each in sensor.sites)
+                time + 2 * self._period, *(self._values.next_end(each, time) for each in sensor.sites)
             )
         return self._due_values(sensor, before, habits.clock)
 
@@ -160,10 +167,14 @@ class Join:
         visitors.intersection_update(present)
         return present
 
-    def _drop_values(self, site: str, arrived_before: float, outcomes: Counter[str]) -> None:
+    def _drop_values(
+        self, site: str, arrived_before: float, outcomes: Counter[str], *, wait_for_sensors: bool = True
+    ) -> None:
+        """Drop values that are max_delay behind the site's sensors, or else behind its newest value."""
         values = self._values.by_site[site]
         if values and values[0].arrival < arrived_before:
-            now = max((each.habits.clock for each in self._sensors_at(site).values()), default=values[-1].end)
+            sensors = self._sensors_at(site) if wait_for_sensors else {}
+            now = max((each.habits.clock for each in sensors.values()), default=values[-1].end)
             dropped = self._values.drop(site, now - self._max_delay, arrived_before)
             outcomes.update("unmatched" for value in dropped if not value.matched)
 

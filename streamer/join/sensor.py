@@ -1,9 +1,9 @@
 """One sensor's readings that wait for a reference."""
 
 from bisect import bisect_left, bisect_right
-from math import inf
+from math import floor, inf
 from operator import sub
-from statistics import median_low
+from statistics import median_high, median_low
 
 import msgspec
 
@@ -66,10 +66,10 @@ class Sensor:
     def is_at(self, site: str) -> bool:
         return site == self.habits.site or site in self.sites
 
-    def advance_clock(self, time: float, max_delay: float) -> None:
-        """Believe a large jump, either way, only as far as the reading before it agrees."""
+    def advance_clock(self, time: float, period: float) -> None:
+        """Believe a jump of over two periods, either way, only as far as the reading before it agrees."""
         habits = self.habits
-        if abs(time - habits.clock) <= max(max_delay, 2 * max(habits.gaps, default=0)):
+        if abs(time - habits.clock) <= 2 * max([period, *habits.gaps]):
             habits.clock = max(habits.clock, time)
         else:
             habits.clock = sorted((habits.clock, habits.last_time, time))[1]
@@ -127,12 +127,18 @@ class Sensor:
         if gaps:
             habits.gaps = [*habits.gaps[1 - _PERIODS_REMEMBERED :], median_low(gaps)]
         expected = length / median_low(habits.gaps) if habits.gaps else 1.0
-        if habits.rates and longest_hole <= (1 - share) * length:
-            # A sensor that reports in bursts never gives as many as its usual gap suggests.
-            expected = min(expected, max(habits.rates) * length)
+        if habits.rates and (longest_hole <= (1 - share) * length or _irregular(gaps)):
+            # Readings in bursts, or at random times, are never as many as their usual gap suggests.
+            expected = min(expected, median_high(habits.rates) * length)
         habits.rates = [*habits.rates[1 - _PERIODS_REMEMBERED :], len(times) / length]
-        return len(times) >= share * expected * (1 - 1e-9)
+        return len(times) >= share * floor(expected + 1e-6)
 
     def _first_time_from(self, start: float) -> list[float]:
         later = (b.times[bisect_left(b.times, start)] for b in self.blocks.values() if b.times[-1] >= start)
         return sorted(later)[:1]
+
+
+def _irregular(gaps: list[float]) -> bool:
+    """Whether most gaps are over a fifth away from their median."""
+    usual = median_low(gaps) if gaps else 0.0
+    return 2 * sum(abs(gap - usual) > usual / 5 for gap in gaps) > len(gaps)

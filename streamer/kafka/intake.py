@@ -4,9 +4,11 @@ import time
 from collections import deque
 
 from streamer.kafka.client import Batch, Client, Offsets, Place, Reader
+from streamer.kafka.merge import Merge
 from streamer.kafka.topics import Topics
 
 _ASK_INTERVAL = 0.1
+_MERGE_INTERVAL = 0.02
 _BYTES_PER_RECORD = 32
 """About the least input that makes one record of output."""
 
@@ -78,13 +80,22 @@ class Intake:
 
     def _open(self, positions: Offsets) -> Reader:
         held = {topic for _, topic in self._waits}
-        return self._client.reader({place: at for place, at in positions.items() if place.topic not in held})
+        starts = {place: at for place, at in positions.items() if place.topic not in held}
+        merged = {place: at for place, at in starts.items() if self._topics.merges(place)}
+        self._merge = Merge(self._client, merged, self._portion_bytes * 4)
+        return self._client.reader(starts)
 
     def upcoming(self, seconds: float) -> Place | None:
         """Where the next batch is from; None if nothing comes in this time."""
         if not self._pending:
-            batches = self._reader.read(seconds)
-            self._pending += sorted(batches, key=lambda batch: batch.place.topic == self._topics.input)
+            self._pending += self._merge.take_slice()
+        if not self._pending:
+            batches = self._reader.read(min(seconds, _MERGE_INTERVAL) if self._merge else seconds)
+            for batch in sorted(batches, key=lambda batch: batch.place.topic == self._topics.input):
+                if self._topics.merges(batch.place):
+                    self._merge.add(batch)
+                else:
+                    self._pending.append(batch)
         return self._pending[0].place if self._pending else None
 
     def take(self) -> tuple[Batch, list[bytes | None]]:
@@ -102,6 +113,11 @@ class Intake:
     @property
     def has_pending(self) -> bool:
         return bool(self._pending)
+
+    @property
+    def in_slice(self) -> bool:
+        """Whether the next batch belongs to a slice of merged partitions, which is routed whole."""
+        return bool(self._pending) and self._topics.merges(self._pending[0].place)
 
     def close(self) -> None:
         self._reader.close()

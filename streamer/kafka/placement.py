@@ -6,7 +6,7 @@ from itertools import chain
 import confluent_kafka
 
 from streamer.errors import ConfigurationError
-from streamer.kafka.client import Client, Place
+from streamer.kafka.client import Client, Offsets, Place
 from streamer.kafka.log import read_range
 
 PARTITIONERS: dict[str, Callable[[bytes, int], int]] = {
@@ -16,11 +16,14 @@ PARTITIONERS: dict[str, Callable[[bytes, int], int]] = {
 _FIRST_WINDOW = 100_000
 
 
-def find_in_input(client: Client, places: list[Place], keys: Iterable[str]) -> dict[str, set[int]]:
-    """The partitions in which these keys were last seen. Reads backwards, only as far as it must."""
+def find_in_input(
+    client: Client, places: list[Place], keys: Iterable[str], floors: Offsets
+) -> dict[str, set[int]]:
+    """The partitions in which these keys were last seen. Reads backwards, no further than `floors`."""
     wanted = {key.encode(): key for key in keys}
     found: dict[str, set[int]] = {}
     starts, ends, window = client.starts(places), client.ends(places), _FIRST_WINDOW
+    starts = {place: min(max(start, floors.get(place, 0)), ends[place]) for place, start in starts.items()}
     while wanted and ends != starts:
         firsts = {place: max(starts[place], ends[place] - window) for place in places}
         for batch in chain.from_iterable(read_range(client, firsts, ends)):

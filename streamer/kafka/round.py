@@ -61,9 +61,9 @@ class Round:
         wait, deadline = _IDLE_SECONDS, math.inf
         # What the last round left over is the tail of a full read.
         brought = _BACKLOG_MESSAGES if intake.has_pending else 0
-        while (
-            self.records < most_records and time.monotonic() < deadline and (place := intake.upcoming(wait))
-        ):
+        while intake.in_slice or (self.records < most_records and time.monotonic() < deadline):
+            if (place := intake.upcoming(wait)) is None:
+                return
             if place.topic == topics.commands and self.tasks:
                 return  # A command's output has no bound, so it must be `first`.
             batch, values = intake.take()

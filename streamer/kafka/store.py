@@ -4,7 +4,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Self
 
-from streamer.checkpoint import PROGRESS, REPLAYED, Record, key_of
+import msgspec
+
+from streamer.checkpoint import BOOKMARK, POSTERIOR, PROGRESS, REPLAYED, Record, decode
 from streamer.errors import StateError, StreamerError
 from streamer.kafka import log
 from streamer.kafka.client import Place, Writer, connect
@@ -13,6 +15,7 @@ from streamer.kafka.progress import Origin, Progress
 from streamer.kafka.topics import NoInput, Topics, create_missing, verify
 from streamer.routing import partition_of
 from streamer.settings import Settings
+from streamer.state.store import latest
 
 TOOL_TRANSACTION_SECONDS = 600
 _OBEY_SECONDS = 60
@@ -52,15 +55,15 @@ class KafkaStore:
         count = len(self.partitions())
         if self._settings.routed or count == 1:
             return {key: partition_of(key, count) for key in keys}
-        seen = find_in_input(self.client, self.topics.places(self.topics.input), keys)
-        homes = {key: min(partitions) for key, partitions in seen.items() if len(partitions) == 1}
-        # Retention may have emptied the input of a key whose old state still shows where it was.
-        if unseen := set(keys) - seen.keys():
-            for partition in self.partitions():
-                for records in self.read(partition):
-                    homes |= {
-                        key: partition for name, _ in records if (key := key_of(name)) and key in unseen
-                    }
+        homes: dict[str, int] = {}
+        names = {POSTERIOR + key.encode(): key for key in keys}
+        for partition in self.partitions():
+            homes |= {names[name]: partition for name in latest(self, partition, names.__contains__)}
+        places = self.topics.places(self.topics.input)
+        # What was read long ago may date from before partitions were added, so a partitioner outranks it.
+        read = self.client.committed(places) if partitioner else {}
+        seen = find_in_input(self.client, places, set(keys) - homes.keys(), read)
+        homes |= {key: min(partitions) for key, partitions in seen.items() if len(partitions) == 1}
         if rest := [key for key in keys if key not in homes]:
             if partitioner is None:
                 where = "several partitions" if rest[0] in seen else "no partition"
@@ -78,7 +81,8 @@ class KafkaStore:
         self.topics = create_missing(self.client, self._settings, self.topics)
         with self.writer() as writer, writer.transaction():
             for partition, records, progress in changes:
-                kept = [record for record in records if not record[0].startswith(REPLAYED)]
+                self._adopt_bookmarks(partition, records, progress)
+                kept = [record for record in records if not record[0].startswith((REPLAYED, BOOKMARK))]
                 self.put(writer, partition, [*kept, progress.record()])
             # A worker that starts from here on waits for this transaction before it restores.
             writer.flush()
@@ -116,6 +120,22 @@ class KafkaStore:
         progress.origin.require(origin)
         progress.keys = 0
         return progress
+
+    def _adopt_bookmarks(self, partition: int, records: list[Record], progress: Progress) -> None:
+        """A new name reads on from where a backup's fleet stopped, or it would learn that input again."""
+        inputs = [place for place in self.topics.sources(partition) if place.topic in self.topics.inputs]
+        if not inputs:
+            return
+        ends = self.client.ends(inputs)
+        unread = ends.keys() - progress.offsets.keys() - self.client.committed(inputs).keys()
+        for name, value in records:
+            if name.startswith(BOOKMARK) and value:
+                bookmark = decode(name, value, Progress, msgspec.json.decode)
+                progress.positions += [
+                    (*place, min(offset, ends[place]))
+                    for place, offset in bookmark.offsets.items()
+                    if place in unread and not bookmark.outlived(self.topics, place)
+                ]
 
     def require_stopped(self) -> None:
         if members := self.client.members():

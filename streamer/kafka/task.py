@@ -17,7 +17,7 @@ from streamer.kafka.client import Batch, Offsets, Place
 from streamer.kafka.progress import Origin, Progress
 from streamer.kafka.topics import Topics
 from streamer.pipeline import Pipeline
-from streamer.routing import route_readings, route_references, unpack
+from streamer.routing import interleave, route_readings, route_references, unpack
 from streamer.settings import Settings
 from streamer.tally import Tally
 
@@ -64,6 +64,7 @@ class Task:
         if topics.reference:
             self._decoders[topics.reference] = MessageDecoder(Layout.of_references(settings))
         self._outputs: list[Output] = []
+        self._unrouted: dict[int, list[Readings]] = {}
         self._new_keys: list[str] = []
 
     def consume(self, batch: Batch, values: list[bytes | None]) -> None:
@@ -84,6 +85,9 @@ class Task:
         return outputs
 
     def result(self) -> Result:
+        if self._unrouted:
+            self._route(interleave(self._unrouted), self._topics.input)
+            self._unrouted = {}
         self._save([*self.pipeline.checkpoint(), self._progress().record()])
         new_keys, self._new_keys = self._new_keys, []
         return Result(self.take_outputs(), self.pipeline.take_tally(), new_keys)
@@ -104,7 +108,9 @@ class Task:
             self._emit(self._topics.rejected, [_shortened(keys[at]) for at in origins], records)
         if not decoded.readings:
             return
-        if self._topics.routed:
+        if self._topics.merges(batch.place):
+            self._unrouted.setdefault(partition, []).append(decoded.readings)
+        elif self._topics.routed:
             self._route(decoded.readings, topic)
         else:
             self._calibrate(decoded.readings)

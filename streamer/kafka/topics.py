@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from streamer.errors import ConfigurationError, StateError, StreamerError
@@ -45,16 +45,19 @@ class Topics:
     input: str
     reference: str | None
     routed: bool
+    scattered: bool
+    """Whether the reference join needs readings in order that may lie in any partition."""
     found: Mapping[str, Topic]
 
     @classmethod
     def find(cls, client: Client, settings: Settings) -> Self:
         reference = settings.reference.topic if settings.reference else None
-        named = cls(settings.name, settings.kafka.input_topic, reference, settings.routed, {})
+        scattered = reference is not None and settings.input.key is not None
+        named = cls(settings.name, settings.kafka.input_topic, reference, settings.routed, scattered, {})
         names = [*named.inputs, *named.own]
         if len(set(names)) < len(names):
             raise ConfigurationError(f"the input, the reference and our own topics must all differ: {names}")
-        return cls(named.name, named.input, reference, named.routed, client.topics(names))
+        return replace(named, found=client.topics(names))
 
     @property
     def predictions(self) -> str:
@@ -101,7 +104,11 @@ class Topics:
 
     def owner(self, source: Place) -> int:
         """The state partition whose owner reads this."""
-        return source.partition % self.count(self.state)
+        return 0 if self.merges(source) else source.partition % self.count(self.state)
+
+    def merges(self, source: Place) -> bool:
+        """Whether this is read abreast of the input's other partitions, and so by one worker."""
+        return self.scattered and source.topic == self.input and self.count(self.input) > 1
 
     def output(self, topic: str, partition: int) -> Place:
         """Where the owner of this state partition writes."""

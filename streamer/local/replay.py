@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
 
-from streamer.checkpoint import REPLAYED
 from streamer.errors import ConfigurationError
-from streamer.events.columns import Readings
+from streamer.events.columns import Decoded, Readings
 from streamer.events.encode import write_predictions
 from streamer.events.files import read_file
 from streamer.events.layout import Layout
@@ -17,7 +17,7 @@ from streamer.local.resume import Resumption
 from streamer.local.store import SqliteStore
 from streamer.pipeline import Pipeline
 from streamer.settings import Settings
-from streamer.state.store import latest, load
+from streamer.state.store import load
 from streamer.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -25,84 +25,73 @@ log = logging.getLogger(__name__)
 _STDIN = Path("-")
 
 
-class _Source:
-    """A file's usable records. The rest are reported and counted on the way."""
-
-    def __init__(self, path: Path, layout: Layout, tally: Tally) -> None:
-        self._path, self._layout, self._tally = path, layout, tally
-        self.unfinished_line = False
-        """Whether the last record so far came from a line with no end."""
-
-    def __iter__(self) -> Iterator[Readings]:
-        name = "standard input" if self._path == _STDIN else self._path
-        for decoded in read_file(self._path, self._layout):
-            self._tally.count_unused(decoded)
-            if decoded.rejects:
-                log.warning(
-                    "\n".join(
-                        f"{name} line {r.origin}: rejected ({r.reason}): {r.detail}" for r in decoded.rejects
-                    )
-                )
-            if decoded.readings:
-                self.unfinished_line = decoded.unterminated
-                yield decoded.readings
-
-
 def replay(
     settings: Settings, path: Path, *, state: Path | None, reference: Path | None, report: Path | None
 ) -> None:
-    if reference and not settings.reference:
-        raise ConfigurationError("--reference needs a [reference] section in the configuration")
     if reference == path == _STDIN:
         raise ConfigurationError("only one of the readings and the reference can come from standard input")
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise ConfigurationError(f"cannot write the report to {report}: name a file in a folder that exists")
+    if report and report.resolve() in [each.resolve() for each in (path, state, reference) if each]:
+        raise ConfigurationError(f"the report would replace {report}: name another file")
+    tally = Tally()
+    values = _read(reference, Layout.of_references(settings), tally) if reference else ()
+    batches = _read(path, Layout.of_readings(settings), tally)
     with ExitStack() as stack:
-        store = stack.enter_context(SqliteStore(state, writes=True, creates=True)) if state else None
-        pipeline = load(settings, store, 0) if store else Pipeline(settings)
+        if state:
+            store = stack.enter_context(SqliteStore(state, writes=True, creates=True))
+            resumption = Resumption(store, batches, stack.enter_context(TemporaryFile(dir=state.parent)))
+        pipeline = load(settings, store, 0) if state else Pipeline(settings)
+        pipeline.tally = tally
         if report:
             from streamer.report import Report
 
             pictures = stack.enter_context(Report(settings, pipeline))
-        if reference:
-            for references in _Source(reference, Layout.of_references(settings), pipeline.tally):
-                pipeline.accept_references(references, arrival_ms=0)
-        source = _Source(path, Layout.of_readings(settings), pipeline.tally)
-        if store and state:
-            resumption = Resumption(latest(store, 0, lambda name: name.startswith(REPLAYED)), state.parent)
-            _learn_with_checkpoints(pipeline, source, store, resumption, live=not path.is_file())
+        for batch in values:
+            pipeline.accept_references(batch.readings, arrival_ms=0)
+        if state:
+            _learn_with_checkpoints(pipeline, resumption, live=not path.is_file())
         else:
-            for readings in source:
-                _publish(pipeline, readings)
-        waiting = pipeline.join.finish(pipeline.tally.references) if pipeline.join else 0
-        if store:
-            store.write([(0, pipeline.checkpoint())])
+            for batch in batches:
+                _publish(pipeline, batch.readings)
+        waiting = pipeline.join.finish(tally.references) if pipeline.join else 0
+        if state:
+            resumption.save(pipeline.checkpoint())
         _summarise(pipeline, waiting)
         if report:
             pictures.write(report)
             log.info("wrote %s", report)
 
 
-def _learn_with_checkpoints(
-    pipeline: Pipeline, source: _Source, store: SqliteStore, resumption: Resumption, *, live: bool
-) -> None:
-    def save() -> None:
-        mark = resumption.checkpoint(unfinished_line=source.unfinished_line)
-        store.write([(0, pipeline.checkpoint() + mark)])
+def _read(path: Path, layout: Layout, tally: Tally) -> Iterator[Decoded]:
+    """A file's batches that hold usable records. The rest are reported and counted on the way."""
+    name = "standard input" if path == _STDIN else path
+    for batch in read_file(path, layout):
+        tally.count_unused(batch)
+        if batch.rejects:
+            lines = (
+                f"{name} line {each.origin}: rejected ({each.reason}): {each.detail}"
+                for each in batch.rejects
+            )
+            log.warning("\n".join(lines))
+        if batch.readings:
+            yield batch
 
+
+def _learn_with_checkpoints(pipeline: Pipeline, resumption: Resumption, *, live: bool) -> None:
     due = 0.0
-    for readings in resumption.unlearned(iter(source)):
-        # Output comes first: after a kill, a prediction may be printed again, but none is lost.
-        _publish(pipeline, readings)
-        # A pipe cannot be read again, so each batch is saved. A file's checkpoints take a tenth of the time.
-        if (start := time.monotonic()) >= due or live:
-            save()
-            due = start + 10 * (time.monotonic() - start)
-    save()
+    for batch in resumption.batches():
+        if batch.unterminated:
+            resumption.save(pipeline.checkpoint())
+        if readings := resumption.unlearned(batch.readings):
+            # Output comes first: after a kill, a prediction may be printed again, but none is lost.
+            _publish(pipeline, readings)
+            # A pipe cannot be read again, so each batch is saved. A file's saves take a tenth of the time.
+            if (start := time.monotonic()) >= due or live or batch.unterminated:
+                resumption.save(pipeline.checkpoint(), unterminated=batch.unterminated)
+                due = start + 10 * (time.monotonic() - start)
     if resumption.skipped:
-        log.info(
-            "passed over the first %d readings, which this state has already learned", resumption.skipped
-        )
+        log.info("passed over the first %d readings, which were learned before", resumption.skipped)
 
 
 def _publish(pipeline: Pipeline, readings: Readings) -> None:
@@ -124,3 +113,7 @@ def _summarise(pipeline: Pipeline, waiting: int) -> None:
         outcomes = ("learned", "sparse", "unmatched", "repeated", "late")
         counts = ", ".join(f"{tally.references[outcome]} {outcome}" for outcome in outcomes)
         log.info("references: %s, %d still waiting for readings", counts, waiting)
+        if tally.events and (strangers := pipeline.join.sites_without_sensors()):
+            log.warning(
+                "no reading is from a site of the reference (%r, ...): check [reference]", min(strangers)
+            )

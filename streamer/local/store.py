@@ -11,6 +11,7 @@ from streamer.errors import ConfigurationError, StateError
 
 _APPLICATION_ID = int.from_bytes(b"STRM")
 _LOCK_WAIT_SECONDS = 10
+_READER_WAIT_SECONDS = 600
 
 
 class SqliteStore:
@@ -47,6 +48,14 @@ class SqliteStore:
         while records := cursor.fetchmany(4096):
             yield records
 
+    def get(self, name: bytes) -> bytes | None:
+        row = self._database.execute("SELECT value FROM records WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def named(self, prefix: bytes) -> list[tuple[bytes, bytes]]:
+        query = "SELECT name, value FROM records WHERE name BETWEEN ? AND ?"
+        return self._database.execute(query, [prefix, prefix + b"\xff"]).fetchall()
+
     def write(self, records_by_partition: Iterable[tuple[int, list[Record]]]) -> None:
         """Commit all the records, or none."""
         for _, records in records_by_partition:
@@ -70,7 +79,10 @@ class SqliteStore:
         return False
 
     def _begin(self) -> int:
-        self._database.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
+        # A reader holds a lock only during a query, so that slow output never holds up a replay.
+        if self._writes:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.execute(f"PRAGMA busy_timeout = {_READER_WAIT_SECONDS * 1000}")
         return self._scalar("PRAGMA data_version")
 
     def _create(self) -> None:

@@ -4,7 +4,6 @@ The first line gives the model, each later one a record (its value in base64), a
 of records, so that a backup that was cut short is known for one.
 """
 
-from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,9 +11,11 @@ from typing import Any, BinaryIO
 import msgspec
 
 from streamer.checkpoint import (
+    BOOKMARK,
     FORMAT,
     MODEL,
     POSTERIOR,
+    PROGRESS,
     REFERENCE,
     REPLAYED,
     Record,
@@ -51,7 +52,7 @@ def export(settings: Settings, store: Store, output: BinaryIO, only: str | None 
     def wanted(name: bytes) -> bool:
         if (key := key_of(name)) is not None:
             return only in (None, key)
-        return name == MODEL or (only is None and name.startswith((REFERENCE, REPLAYED)))
+        return name == MODEL or (only is None and name.startswith((REFERENCE, REPLAYED, PROGRESS)))
 
     identity, encoder = settings.spec.identity(), msgspec.json.Encoder()
     output.write(encoder.encode_lines([_Header(FORMAT, identity)]))
@@ -60,6 +61,8 @@ def export(settings: Settings, store: Store, output: BinaryIO, only: str | None 
         records = latest(store, partition, wanted)
         if MODEL in records:
             check_model(records.pop(MODEL), identity)
+        if PROGRESS in records:
+            records.update([seal(b"%b%d" % (BOOKMARK, partition), unseal(PROGRESS, records.pop(PROGRESS)))])
         for name, value in records.items():
             unseal(name, value)
             if name not in written:
@@ -136,26 +139,52 @@ def select(records: dict[bytes, bytes], key: str, new_key: str | None) -> dict[b
 
 
 def import_records(
-    settings: Settings, store: Store, records: dict[bytes, bytes], *, partitioner: str | None, overwrite: bool
+    settings: Settings,
+    store: Store,
+    records: dict[bytes, bytes],
+    *,
+    partitioner: str | None,
+    overwrite: bool,
+    whole: bool,
 ) -> int:
     """Write a backup's records in one transaction, and return how many keys they hold."""
     identity = settings.spec.identity()
-    owners = {name: key_of(name) for name in records}
-    homes = store.place([key for key in dict.fromkeys(owners.values()) if key is not None], partitioner)
-    changes: dict[int, list[Record]] = defaultdict(list)
+    keys = {key for name in records if (key := key_of(name)) is not None}
+    owners = {name: _owner(settings, name) for name in records}
+    homes = store.place(sorted(set(filter(None, owners.values()))), partitioner)
+    changes: dict[int, list[Record]] = {}
     for partition in store.partitions():
-        present = latest(store, partition, lambda name: name == MODEL or key_of(name) in homes)
+        present = latest(store, partition, lambda name: name == MODEL or key_of(name) in keys)
         if (model := present.pop(MODEL, None)) is not None and (not overwrite or _intact(MODEL, model)):
             check_model(model, identity)
         if present and not overwrite:
             raise StateError(f"the key {key_of(min(present))!r} already has state; --overwrite replaces it")
-        changes[partition] += [model_record(identity), *((name, None) for name in present)]
+        later = _later_marks(store, partition, records, keys) if present and whole else []
+        changes[partition] = [model_record(identity), *((name, None) for name in [*present, *later])]
     for name, key in owners.items():
-        # Any partition may hold a sensor that needs a reference value.
         for partition in changes if key is None else [homes[key]]:
             changes[partition].append((name, records[name]))
     store.write(changes.items())
-    return len(homes)
+    return len(keys)
+
+
+def _owner(settings: Settings, name: bytes) -> str | None:
+    """The key whose partition needs this record; None if any partition may."""
+    if name.startswith(REFERENCE) and settings.reference and not settings.reference.shared:
+        return name.split(b"/", 2)[-1].decode()
+    return key_of(name)
+
+
+def _later_marks(store: Store, partition: int, records: dict[bytes, bytes], keys: set[str]) -> list[bytes]:
+    """The files replayed since the backup. With its keys rolled back, they must count as unlearned."""
+    marks = list(latest(store, partition, lambda name: name.startswith(REPLAYED) and name not in records))
+    others = marks and latest(store, partition, lambda name: bool(key_of(name)) and key_of(name) not in keys)
+    if others:
+        raise StateError(
+            "this database has learned files since the backup, and keys that it lacks, such as "
+            f"{key_of(min(others))!r}: import into a new database, or one key at a time with --key"
+        )
+    return marks
 
 
 def _intact(name: bytes, value: bytes) -> bool:

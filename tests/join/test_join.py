@@ -89,9 +89,11 @@ def test_a_period_counts_only_with_three_quarters_of_the_usual_readings(kept, co
     [
         (HOUR * np.arange(48), 48),
         (2 * HOUR * np.arange(24), 24),
+        (40 * MINUTE * np.arange(72), 48),
+        (np.sort(np.random.default_rng(0).uniform(0, 48 * HOUR, 48 * 12)), 36),
         ((10 * MINUTE * np.arange(48 * 6)[:, None] + 1000 * np.arange(10)).ravel(), 47),
     ],
-    ids=["hourly", "two-hourly", "bursts"],
+    ids=["hourly", "two-hourly", "40-minutes", "at-random", "bursts"],
 )
 def test_coverage_is_judged_by_the_sensors_own_cadence(offsets, at_least):
     pipeline = Pipeline(joined())
@@ -138,7 +140,7 @@ def test_repeated_late_and_unmatched_values_are_counted_and_not_learned():
     assert learned(pipeline) == 3
 
 
-@pytest.mark.parametrize("wild", [0.0, 4.1e12], ids=["1970", "2099"])
+@pytest.mark.parametrize("wild", [0.0, START + 24 * HOUR, 4.1e12], ids=["1970", "tomorrow", "2099"])
 @pytest.mark.parametrize("references_first", [True, False])
 @pytest.mark.parametrize("position", [0, 350])
 def test_one_wild_timestamp_loses_no_period(wild, references_first, position):
@@ -167,6 +169,14 @@ def test_what_waits_is_bounded_and_a_reading_rewrites_little_of_it(with_referenc
     assert max(sizes[10:]) < 1.1 * max(sizes[:5])
     pipeline.process(readings("s", time[-1:] + MINUTE, x[-1:]))
     assert sum(len(value or b"") for _, value in pipeline.checkpoint()) < sizes[-1] / 10
+
+
+def test_values_do_not_pile_up_for_a_sensor_that_has_gone_silent():
+    pipeline = Pipeline(joined())
+    pipeline.process(readings("s", [START], [1]))
+    for time in START + HOUR * np.arange(1, 500):
+        pipeline.accept_references(references("s", [time], [1]), time)
+    assert pipeline.tally.references == {"unmatched": 499 - 49}
 
 
 _STEP = st.tuples(

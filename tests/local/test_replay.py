@@ -51,10 +51,26 @@ def test_a_rerun_learns_nothing_and_a_grown_file_only_its_new_rows(replay):
     assert "".join(outputs) == replay(*rows, state=None).stdout
 
 
-def test_a_file_caught_in_the_middle_of_a_line_is_not_learned_again_once_it_has_grown(replay):
+def test_a_file_caught_in_the_middle_of_a_line_is_mended_once_it_has_grown(replay):
     rows = csv_rows(40)
-    replay(*rows[:19], rows[19][:-3])
-    assert len(replay(*rows).lines) == 20
+    for _ in range(2):
+        replay(*rows[:19], rows[19][:-3])
+    assert replay(*rows).lines == replay(*rows, state=None).lines[19:]
+
+
+def test_a_whole_last_line_with_no_end_is_learned_once(replay):
+    rows = csv_rows(40)
+    assert len(replay(*rows[:19], rows[19].strip()).lines) == 20
+    assert replay(*rows).lines == replay(*rows, state=None).lines[20:]
+
+
+def test_rolling_back_to_a_backup_makes_later_rows_unlearned(replay, config, tmp_path):
+    rows, state = csv_rows(40), ["--state", tmp_path / "state.db"]
+    replay(*rows[:10])
+    command("state", "export", config, *state, tmp_path / "backup.jsonl")
+    expected = replay(*rows).stdout
+    command("state", "import", config, tmp_path / "backup.jsonl", "--overwrite", *state)
+    assert replay(*rows).stdout == expected
 
 
 @pytest.mark.parametrize("shared_rows", [0, 1, 25, 49])
@@ -121,10 +137,21 @@ def test_somebody_elses_file_is_not_taken_for_state(replay, tmp_path):
     assert "not a database" in replay(*csv_rows(30), state="data.csv", status=1).stderr
 
 
+def test_a_reference_file_names_its_site_by_a_column_or_the_configuration(config, tmp_path):
+    times = range(1_700_000_000, 1_700_018_000, 3600)
+    data = write(tmp_path / "data.csv", "key,time,x\n", *(f"a,{time},{time % 7}\n" for time in times))
+    for section, header, start, outcome in [
+        ("", "key,time,y", "a,", "4 learned"),
+        ('site_name = "roof"', "time,y", "", "4 learned"),
+        ("", "site,time,y", "roof,", "no reading is from a site of the reference"),
+    ]:
+        write(config, f'name = "test"\n[reference]\n{section}')
+        values = write(tmp_path / "y.csv", header, *(f"\n{start}{time},1" for time in times))
+        assert outcome in command("replay", config, data, "--reference", values).stderr
+
+
 def test_a_reference_file_may_come_before_after_or_again(config, tmp_path):
-    write(
-        config, 'name = "test"\n[model]\nadaptive = false\n[reference]\nsite_name = "default"\nperiod = "30m"'
-    )
+    write(config, 'name = "test"\n[model]\nadaptive = false\n[reference]\nsite_name = "roof"\nperiod = "30m"')
     rows = [row.rsplit(",", 1)[0] + ",\n" for row in csv_rows(600)]
     data, empty = write(tmp_path / "data.csv", HEADER, *rows), write(tmp_path / "empty.csv", HEADER)
     values = (f"{1_700_000_000 + 1800 * period},{period % 7}\n" for period in range(20))

@@ -128,3 +128,21 @@ def test_posteriors_follow_their_keys_to_added_partitions(tmp_path, broker, name
     assert len(read_json(broker, f"{name}.rejected")) == len(KEYS)
     assert "nothing to move" in fleet.tool("repartition").stderr
     command("check", fleet.config)
+    fleet.tool("export", tmp_path / "backup.jsonl")
+    homes = fleet.tool("list").lines
+    fleet.tool("import", tmp_path / "backup.jsonl", "--overwrite")
+    assert fleet.tool("list").lines == homes
+
+
+def test_a_fleet_moved_to_a_new_name_learns_nothing_again(tmp_path, broker, name):
+    fleet = Fleet(tmp_path, broker, name)
+    fleet.send(ROWS[:360])
+    fleet.drain()
+    fleet.tool("export", tmp_path / "backup.jsonl")
+    fleet.send(ROWS[360:])
+    fleet.name = f"{name}-2"
+    sections = {"input": {"key": "key"}, "kafka": {"input_topic": f"{name}.in"}}
+    fleet.config = write_config(tmp_path, broker, fleet.name, **sections)
+    fleet.tool("import", tmp_path / "backup.jsonl")
+    fleet.drain()
+    assert fleet.predictions() == by_key(fleet.replay(ROWS)[360:])
