@@ -12,18 +12,20 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.faults.forked import Forked
 from tests.faults.secured import secured_broker
 from tests.faults.trial import Trial, warm_up
 
 AT_A_TIME = 8
+LONGEST = "test_campaign.py"
 
 
 class Lab(NamedTuple):
     bootstrap: str
     folder: Path
 
-    def trial(self, *arguments, **options):
-        return Trial(*self, *arguments, **options)
+    def trial(self, *arguments, launch=Forked, **options):
+        return Trial(*self, *arguments, launch=launch, **options)
 
 
 @pytest.fixture(scope="package")
@@ -48,7 +50,7 @@ def outcomes(request):
 
     started = {}
     with ThreadPoolExecutor(AT_A_TIME) as pool:
-        for test in request.session.items:
+        for test in sorted(request.session.items, key=lambda test: test.path.name != LONGEST):
             if test.path.is_relative_to(Path(__file__).parent):
                 # A fixture that skips or fails does so again when pytest sets up the test that needs it.
                 with suppress(pytest.skip.Exception, pytest.fail.Exception):

@@ -16,13 +16,13 @@ START_MS, STEP_MS, STEPS_A_PERIOD = 1_700_000_400_000, 60_000, 5
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 UNUSABLE = (b'{"unusable', b"\xff unusable", b'{"unusable": true, "id": "sensor-0", "x": "NaN"}')
 
+_KEYED, _SCATTERED = {"features": ["x", "heat"]}, {"features": ["x", "heat"], "key": "id"}
+_REFERENCE = {"site": "site", "period": f"{STEPS_A_PERIOD}m", "max_delay": "6h"}
 SHAPES = {
-    "plain": {"input": {"features": ["x", "heat"]}},
-    "routed": {"input": {"features": ["x", "heat"], "key": "id"}},
-    "joined": {
-        "input": {"features": ["x", "heat"]},
-        "reference": {"site": "site", "period": f"{STEPS_A_PERIOD}m", "max_delay": "6h"},
-    },
+    "plain": {"input": _KEYED},
+    "routed": {"input": _SCATTERED},
+    "joined": {"input": _KEYED, "reference": _REFERENCE},
+    "merged": {"input": _SCATTERED, "reference": _REFERENCE},
 }
 
 
@@ -30,7 +30,7 @@ class Feed:
     """Each step is a minute of the sensors' time, in which every one of them reports."""
 
     def __init__(self, bootstrap, name, shape, seed):
-        self._bootstrap, self._name, self._shape = bootstrap, name, shape
+        self._bootstrap, self._name, self._shape = bootstrap, name, SHAPES[shape]
         self._random = random.Random(seed)
         self._producer = self._connect({"enable.idempotence": True})
         self._partitions = PARTITIONS
@@ -97,7 +97,7 @@ class Feed:
                 value, partition = self._random.choice(UNUSABLE), self._random.randrange(PARTITIONS)
                 producer.produce(f"{self._name}.in", value, None, partition)
             self._levels.append(level)
-            if self._shape == "joined" and len(self._levels) % STEPS_A_PERIOD == 0:
+            if "reference" in self._shape and len(self._levels) % STEPS_A_PERIOD == 0:
                 self._send_references(producer)
             producer.poll(0)
 
@@ -105,10 +105,10 @@ class Feed:
         heat = self._random.gauss(20, 5)
         x = (1 + number % 7 / 10) * level + 0.3 * heat + self._random.gauss(0, 1)
         reading = {"id": sensor, "site": SITES[number % 3 % 2], "time": self.next_time, "x": x, "heat": heat}
-        if self._shape != "joined" and self._random.random() < 0.7:
+        if "reference" not in self._shape and self._random.random() < 0.7:
             reading["y"] = level
         key, partition = sensor, crc32(sensor.encode()) % self._partitions
-        if self._shape == "routed":
+        if "key" in self._shape["input"]:
             key, partition = None, self._random.randrange(self._partitions)
         producer.produce(f"{self._name}.in", json.dumps(reading), key, partition)
 

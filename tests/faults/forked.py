@@ -1,6 +1,6 @@
 """Workers forked from a process that has loaded the libraries, which is most of what a start costs.
 
-The campaign starts hundreds. The other tests, and the recovery times, use the real command.
+The campaign starts hundreds. The recovery times are measured on the real command.
 """
 
 import faulthandler

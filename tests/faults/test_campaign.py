@@ -32,7 +32,7 @@ ROUNDS = {
         ],
     ),
     "commits": (
-        "joined",
+        "merged",
         ["SIGKILL after the offsets", "commit repeated late", "cut off after the commit"],
     ),
     "restores": (

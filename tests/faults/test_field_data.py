@@ -13,7 +13,6 @@ from streamer.events.files import read_file, reading_messages
 from streamer.events.layout import Layout
 from streamer.settings import load_settings
 from tests.faults.faults import restart
-from tests.faults.forked import Forked
 from tests.faults.oracle import check_results, replay_file
 from tests.harness import produce
 from tests.support import ROOT, STREAMER, shared, streamer
@@ -30,7 +29,7 @@ def kill_at(trial, trap):
 
 def test_ozone_sensors_sent_through_kafka_come_out_as_replay_has_them(lab, client):
     path = shared("data/colocation/captor_o3.csv")
-    with lab.trial(client, input={"features": ["raw", "temp", "rh"]}, launch=Forked) as trial:
+    with lab.trial(client, input={"features": ["raw", "temp", "rh"]}) as trial:
         trial.start("a")
         with subprocess.Popen([*STREAMER, "send", trial.config, "-"], stdin=subprocess.PIPE) as send:
             content = path.read_bytes()
@@ -62,7 +61,7 @@ def test_the_epa_join_with_its_reference_a_day_late_gives_the_least_squares_fit(
     reference_file = shared("data/as-published/airnowtech_example_reference_data.csv")
     sections = tomllib.loads((ROOT / "config/examples/published/epa-ozone.toml").read_text(encoding="utf-8"))
     del sections["name"]
-    with lab.trial(client, launch=Forked, **sections) as trial:
+    with lab.trial(client, **sections) as trial:
         settings = load_settings(trial.config)
         readings = by_day(sensor_file, Layout.of_readings(settings))
         references = by_day(reference_file, Layout.of_references(settings))
