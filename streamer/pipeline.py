@@ -78,16 +78,19 @@ class Pipeline:
         self._learn(self._step, self._touch([each.key for each in observations]), observations)
 
     def posterior(self, key: str) -> Posterior:
-        """A key's posterior, with any reference that waits only for the key's next reading."""
-        slot = self.slots[key]
-        pending = self.join.pending(key) if self.join else []
+        return self.describe([key])[0]
+
+    def describe(self, keys: list[str]) -> list[Posterior]:
+        """The keys' posteriors, with any reference that waits only for a key's next reading."""
+        slots = [self.slots[key] for key in keys]
+        pending = [each for key in keys for each in self.join.pending(key)] if self.join else []
         if not pending:
-            return self.posteriors.posterior(slot)
-        copy = Posteriors(self._spec)
-        copy.add(1)
-        copy.write(np.array([0]), self.posteriors.read(np.array([slot])))
-        self._learn(copy.step, np.zeros(len(pending), dtype=np.int64), pending)
-        return copy.posterior(0)
+            return self.posteriors.describe(slots)
+        copy, places = Posteriors(self._spec), {key: place for place, key in enumerate(keys)}
+        copy.add(len(keys))
+        copy.write(range(len(keys)), self.posteriors.read(slots))
+        self._learn(copy.step, np.array([places[each.key] for each in pending], np.int64), pending)
+        return copy.describe(range(len(keys)))
 
     def predict(self, key: str, x: NDArray[np.float64], time: float = np.nan) -> Predictions:
         """Predict at each row of x, learning nothing."""

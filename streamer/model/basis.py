@@ -52,9 +52,9 @@ def widen_ranges(shape: Shape, row: Cells, x: Cells) -> None:
         row[shape.highs + feature] = max(row[shape.highs + feature], x[feature])
 
 
-def uncentring(shape: Shape, centre: Floats) -> Floats:
-    """The matrix that takes weights of the centred basis to weights of the user's."""
-    matrix = np.eye(shape.terms)
+def uncentring(shape: Shape, centres: Floats) -> Floats:
+    """For each centre, the matrix that takes weights of the centred basis to weights of the user's."""
+    matrices = np.tile(np.eye(shape.terms)[..., None], len(centres))
     if shape.intercept:
-        shift.py_func(shape, centre, matrix)  # type: ignore[attr-defined]
-    return matrix.T
+        shift.py_func(shape, centres.T, matrices)  # type: ignore[attr-defined]
+    return np.ascontiguousarray(matrices.T)

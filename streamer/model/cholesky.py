@@ -19,10 +19,10 @@ TINY = 1e-150
 
 
 def unpack(packed: Floats, terms: int) -> Floats:
-    """The factor as a square matrix."""
-    matrix = np.zeros((terms + 1, terms + 1))
-    matrix[np.triu_indices(terms + 1)] = packed[: factor_size(terms)]
-    return matrix
+    """The factor that begins each row, as a square matrix."""
+    matrices = np.zeros((len(packed), terms + 1, terms + 1))
+    matrices[:, ~np.tri(terms + 1, k=-1, dtype=bool)] = packed[:, : factor_size(terms)]
+    return matrices
 
 
 def diagonal(terms: int) -> Integers:

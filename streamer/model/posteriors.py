@@ -135,7 +135,11 @@ class Posteriors:
         return run_one
 
     def posterior(self, slot: int) -> Posterior:
-        return self._rows.posterior(self.read([slot])[0])
+        return self.describe([slot])[0]
+
+    def describe(self, slots: ArrayLike) -> list[Posterior]:
+        """`posterior` for many slots at once."""
+        return self._rows.posteriors(self.read(slots))
 
     def draw(self, slot: int, count: int, seed: int | np.random.Generator | None = None) -> Floats:
         """Weights drawn from the posterior, a row for each draw."""

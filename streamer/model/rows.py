@@ -52,8 +52,8 @@ class Rows(ABC):
         """The diagonal of R, where RᵀR is the weights' precision in units of the noise's."""
 
     @abstractmethod
-    def _curve(self, row: Floats) -> tuple[Floats, Floats]:
-        """R, and the weights' mean about the key's centre."""
+    def _curves(self, rows: Floats) -> tuple[Floats, Floats]:
+        """For each row R, and the weights' mean about the key's centre."""
 
     @abstractmethod
     def _log_evidence(self, row: Floats) -> float: ...
@@ -66,34 +66,33 @@ class Rows(ABC):
             return self._learned_noise(rows[:, self._shape.own :], rows[:, cell.COUNT])
         return np.full(len(rows), math.sqrt(self._spec.noise_variance)), np.full(len(rows), math.inf)
 
-    def _weights(self, row: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def _weights(self, rows: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """The user's weights: their mean, a root of their covariance at unit noise, and which are unknown."""
-        root, mean = self._curve(row)
-        mean[0] += row[cell.TARGET_CENTRE]
-        known, inverse = root.diagonal() != 0, _back_substitute(root, np.eye(self._terms))
-        to_user = uncentring(self._shape, row[cell.CENTRES : self._shape.lows])
-        return to_user @ mean, to_user @ inverse[:, known], _unidentified(root, inverse[:, ~known], to_user)
+        roots, means = self._curves(rows)
+        means[:, 0] += rows[:, cell.TARGET_CENTRE]
+        known = roots.diagonal(axis1=1, axis2=2)[:, None] != 0
+        inverses = _back_substitute(roots, np.broadcast_to(np.eye(self._terms), roots.shape))
+        to_user = uncentring(self._shape, rows[:, cell.CENTRES : self._shape.lows])
+        hidden = _unidentified(roots, np.where(known, 0, inverses), to_user)
+        return (to_user @ means[..., None])[..., 0], to_user @ np.where(known, inverses, 0), hidden
 
     @np.errstate(all="ignore")
-    def posterior(self, row: Floats) -> Posterior:
-        mean, spread, hidden = self._weights(row)
-        (noise_std,), (dof,) = self._noise(row[None])
-        covariance = (noise_std * spread) @ (noise_std * spread).T
-        mean[hidden] = covariance[hidden] = covariance[:, hidden] = math.nan
-        return Posterior(
-            n=int(row[cell.COUNT]),
-            terms=self._spec.terms,
-            mean=mean,
-            covariance=covariance,
-            std_error=np.sqrt(covariance.diagonal()),
-            noise_std=float(noise_std),
-            dof=float(dof),
-            extras=self._extras(row),
-        )
+    def posteriors(self, rows: Floats) -> list[Posterior]:
+        means, spreads, hidden = self._weights(rows)
+        noise_stds, dofs = self._noise(rows)
+        spreads *= noise_stds[:, None, None]
+        covariances = spreads @ spreads.mT
+        means[hidden] = covariances[hidden] = covariances.mT[hidden] = math.nan
+        std_errors = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
+        figures = zip(means, covariances, std_errors, noise_stds.tolist(), dofs.tolist(), strict=True)
+        return [
+            Posterior(int(row[cell.COUNT]), self._spec.terms, *own, extras=self._extras(row))
+            for row, own in zip(rows, figures, strict=True)
+        ]
 
     @np.errstate(all="ignore")
     def draw(self, row: Floats, count: int, random: np.random.Generator) -> Floats:
-        mean, spread, hidden = self._weights(row)
+        (mean,), (spread,), (hidden,) = self._weights(row[None])
         (noise_std,), (dof,) = self._noise(row[None])
         noise = noise_std * (np.sqrt(dof / random.chisquare(dof, (count, 1))) if 0 < dof < math.inf else 1)
         draws = mean + noise * random.standard_normal((count, spread.shape[1])) @ spread.T
@@ -152,9 +151,9 @@ class _TextbookRows(Rows):
     def _pivots(self, rows: Floats) -> Floats:
         return rows[:, self._shape.own + cell.FACTOR + diagonal(self._terms)]
 
-    def _curve(self, row: Floats) -> tuple[Floats, Floats]:
-        factor = unpack(row[self._shape.own + cell.FACTOR :], self._terms)
-        return factor[:-1, :-1], _back_substitute(factor[:-1, :-1], factor[:-1, -1])
+    def _curves(self, rows: Floats) -> tuple[Floats, Floats]:
+        factors = unpack(rows[:, self._shape.own + cell.FACTOR :], self._terms)[:, :-1]
+        return factors[..., :-1], _back_substitute(factors[..., :-1], factors[..., -1:])[..., 0]
 
     def _log_evidence(self, row: Floats) -> float:
         """Bishop (3.86), for any prior mean and precision."""
@@ -173,7 +172,7 @@ class _AdaptiveRows(Rows):
         per_pivot = np.divide(1, pivots, out=np.zeros(terms + 1), where=pivots != 0)
         root_free = np.triu(prior * per_pivot[:, None], 1) + np.diag(pivots**2)
         row[shape.long_memory : shape.previous] = root_free[np.triu_indices(terms + 1)]
-        row[shape.weights : shape.softness] = _back_substitute(prior[:-1, :-1], prior[:-1, -1])
+        row[shape.weights : shape.softness] = _back_substitute(prior[:-1, :-1], prior[:-1, -1:])[:, 0]
         row[shape.softness : shape.spread] = per_pivot[:-1] ** 2
 
     def _learned_noise(self, own: Floats, count: Floats) -> tuple[Floats, Floats]:
@@ -187,12 +186,12 @@ class _AdaptiveRows(Rows):
             variances *= np.maximum(rows[:, shape.own + cell.NOISE, None] / self._spec.noise_variance, 1)
         return np.where(variances > 0, variances**-0.5, 0)
 
-    def _curve(self, row: Floats) -> tuple[Floats, Floats]:
+    def _curves(self, rows: Floats) -> tuple[Floats, Floats]:
         shape = self._shape
-        factor = unpack(row[shape.long_memory :], self._terms)[:-1, :-1]
-        shares = factor.diagonal() * row[shape.softness : shape.spread]
-        unit = np.triu(factor * shares[:, None], 1) + np.eye(self._terms)
-        return self._pivots(row[None]).T * unit, row[shape.weights : shape.softness].copy()
+        factors = unpack(rows[:, shape.long_memory :], self._terms)[:, :-1, :-1]
+        shares = factors.diagonal(axis1=1, axis2=2) * rows[:, shape.softness : shape.spread]
+        units = np.triu(factors * shares[..., None], 1) + np.eye(self._terms)
+        return self._pivots(rows)[..., None] * units, rows[:, shape.weights : shape.softness].copy()
 
     def _log_evidence(self, row: Floats) -> float:
         """The sum of each reference's log predictive density, which is what the evidence is."""
@@ -211,15 +210,17 @@ class _AdaptiveRows(Rows):
 
 def _back_substitute(root: Floats, right: Floats) -> Floats:
     """R⁻¹ times `right`, with a unit pivot for a row of zeros: that column of R⁻¹ is the open direction."""
-    solved = np.zeros_like(right)
-    for row in reversed(range(len(root))):
-        solved[row] = (right[row] - root[row] @ solved) / (root[row, row] or 1)
+    solved = np.zeros(right.shape)
+    for row in reversed(range(root.shape[-1])):
+        line = root[..., row, None, :]
+        pivot = np.where(line[..., row] == 0, 1, line[..., row])
+        solved[..., row, :] = (right[..., row, :] - (line @ solved)[..., 0, :]) / pivot
     return solved
 
 
-def _unidentified(root: Floats, directions: Floats, to_user: Floats) -> NDArray[np.bool_]:
+def _unidentified(roots: Floats, directions: Floats, to_user: Floats) -> NDArray[np.bool_]:
     """Which of the user's weights move along a direction that the data leave open."""
-    shares = np.abs(directions) * np.abs(root).max(axis=0)[:, None]
-    directions = np.where(shares < _INVOLVED * shares.max(axis=0), 0, directions)
+    shares = np.abs(directions) * np.abs(roots).max(axis=1)[..., None]
+    directions = np.where(shares < _INVOLVED * shares.max(axis=1, keepdims=True), 0, directions)
     moves = np.abs(to_user @ directions) > _INVOLVED * (np.abs(to_user) @ np.abs(directions))
-    return np.asarray(moves.any(axis=1))
+    return np.asarray(moves.any(axis=2))

@@ -1,6 +1,7 @@
 """`state list`, `state show` and the coefficient table: reading posteriors."""
 
 import csv
+import math
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from streamer.errors import StateError
 from streamer.model.results import STATUSES
-from streamer.pipeline import Pipeline
 from streamer.settings import Settings
 from streamer.state.store import Store, load, unknown_key
+
+_KEYS_AT_ONCE = 500
 
 
 def list_keys(settings: Settings, store: Store) -> Iterator[list[dict[str, Any]]]:
@@ -40,7 +42,7 @@ def show(settings: Settings, store: Store, key: str) -> dict[str, Any]:
         raise StateError(
             f'the key {key!r} is in each of partitions {holders}; "streamer check" gives the cure'
         )
-    return _described(pipelines[holders[0]], key)
+    return {"key": key, **pipelines[holders[0]].posterior(key).as_dict()}
 
 
 def write_coefficients(settings: Settings, store: Store, output: TextIO, only: str | None = None) -> int:
@@ -53,17 +55,15 @@ def write_coefficients(settings: Settings, store: Store, output: TextIO, only: s
     count = 0
     for partition in store.partitions():
         pipeline = load(settings, store, partition, only)
-        for key in sorted(pipeline.slots):
-            each = _described(pipeline, key)
-            writer.writerow([_as_text(key), each["n"], each["noise_std"], *each["mean"], *each["std_error"]])
+        keys = sorted(pipeline.slots)
+        for some in (keys[first : first + _KEYS_AT_ONCE] for first in range(0, len(keys), _KEYS_AT_ONCE)):
+            for key, each in zip(some, pipeline.describe(some), strict=True):
+                figures = [each.noise_std, *each.mean.tolist(), *each.std_error.tolist()]
+                writer.writerow([_as_text(key), each.n, *(x if math.isfinite(x) else None for x in figures)])
         count += len(pipeline.slots)
     if only is not None and not count:
         raise unknown_key(only)
     return count
-
-
-def _described(pipeline: Pipeline, key: str) -> dict[str, Any]:
-    return {"key": key, **pipeline.posterior(key).as_dict()}
 
 
 def _whole(times: list[float]) -> list[int | None]:
