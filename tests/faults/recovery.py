@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.broker import Cluster
 from tests.faults.faults import restart
 from tests.faults.trial import Trial, warm_up
-from tests.harness import CLIENTS
+from tests.harness import CLIENTS, read_topic
 
 REPEATS = 5
 RESTART_LIMIT, OTHERS_LIMIT = 5, 15
@@ -48,9 +48,11 @@ def abandoned(bootstrap, folder, client, number):
     time.sleep(number * 4)  # The broker looks for timed-out transactions every 10 s: meet it at all phases.
     with Trial(bootstrap, folder, client, "routed", kafka={}) as trial:
         trial.start_fleet(seconds_a_step=0.1)
-        trial.catch("b", "after the offsets")
+        trial.catch("b", "before the commit")
         trial.kill("b")
         killed, since = time.monotonic(), trial.feed.next_time
+        # Not every transaction writes to that log, so wait this one out as any reader behind it would.
+        read_topic(bootstrap, trial.topic("state"))
         trial.wait_for(lambda: trial.predicted(since), "the other worker's output")
         others = time.monotonic() - killed
         trial.advances()
