@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo install test lint campaign benchmarks
 
 demo: .venv/installed
 	$(BIN)/streamer demo
@@ -16,6 +16,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+campaign: .venv/installed-dev
+	$(BIN)/python -m tests.faults
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

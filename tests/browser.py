@@ -1,5 +1,6 @@
 """Headless Chromium, for the tests of pages."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -19,7 +20,6 @@ def chromium(width=1360, height=900):
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for argument in (
         "--headless=new",
-        "--no-sandbox",  # The sandbox needs privileges that a container lacks.
         "--disable-dev-shm-usage",
         "--disable-background-networking",
         "--no-proxy-server",
@@ -27,6 +27,8 @@ def chromium(width=1360, height=900):
         f"--window-size={width},{height}",
     ):
         options.add_argument(argument)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium will not start as root without it.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session
 
