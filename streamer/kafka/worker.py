@@ -10,6 +10,7 @@ The place in the group outlives a fault, so one worker's trouble starts no rebal
 import gc
 import logging
 import signal
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -43,6 +44,8 @@ def run(settings: Settings, drain: bool) -> None:
     # A transaction holds some 100,000 short-lived objects and no cycles: collecting among them is waste.
     gc.freeze()
     gc.set_threshold(500_000)
+    # A commit gives up the interpreter a dozen times, and during a scrape waits this long to get it back.
+    sys.setswitchinterval(0.0005)
     with serve(board, settings.http) as url, _stopped_by_signals(worker):
         log.info("%s reads %s; metrics and page at %s", settings.name, settings.kafka.input_topic, url)
         worker.run()
