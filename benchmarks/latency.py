@@ -15,7 +15,8 @@ from benchmarks.workloads import Workload
 from tests.harness import reader
 
 _RATE = 5000
-_WARM_UP_SECONDS = 5
+_WARM_UP_SECONDS = 20
+"""For the broker, which compiles its path for small transactions only after thousands of them."""
 _SECONDS = 15
 
 

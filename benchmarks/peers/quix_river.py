@@ -50,6 +50,7 @@ def run(bootstrap: str, group: str, source: str, target: str) -> None:
         processing_guarantee="exactly-once",
         consumer_extra_config={"fetch.queue.backoff.ms": 10},
         producer_extra_config={"retry.backoff.ms": 10, "linger.ms": 100, "queue.buffering.max.messages": 0},
+        broker_availability_timeout=0,
         loglevel="WARNING",
     )
     app.dataframe(app.topic(source)).apply(calibrate, stateful=True).to_topic(app.topic(target))
