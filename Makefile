@@ -21,8 +21,7 @@ campaign: .venv/installed-dev
 	$(BIN)/python -m tests.faults
 
 benchmarks: .venv/installed-dev
-	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ROWS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
