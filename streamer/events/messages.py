@@ -104,6 +104,8 @@ class JsonParser:
                     message = None
                     cause = again if isinstance(error, msgspec.ValidationError) else error
                     detail = "it is not UTF-8" if isinstance(cause, UnicodeDecodeError) else str(cause)
+                    # A traceback that leads back to this frame would hold the batch until a collection.
+                    error.__traceback__ = again.__traceback__ = None
                     rejects[position] = Reject(position, "bad_json", detail)
                 messages.append(message)
 
