@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _INCUMBENT = 1.0
 """In log2 of the error: a key must be twice as bad to displace one that is shown, so series do not churn."""
 _PINNED = 1e9
 _REWORKED = 24
-"""Coefficients cost a thousand times a key's summary, so a census brings only so many up to date."""
+"""Coefficients cost far more than a key's summary, so a census brings only so many up to date."""
 
 
 @dataclass(slots=True)
@@ -146,11 +147,15 @@ def _work_out_coefficients(
             elif known[key].version != version:
                 changed.append((watch, key, version))
     changed.sort(key=lambda each: found[each[0]][each[1]].census)
+    due: dict[Watch, dict[str, tuple[int, str]]] = {}
     for watch, key, version in new + changed[:_REWORKED]:
-        if key in watch.pipeline.slots:
-            posterior = watch.pipeline.posterior(key)
-            figures = posterior.mean.tolist(), posterior.std_error.tolist()
-            found[watch][key] = Coefficients(*figures, version, previous.number + 1)
+        due.setdefault(watch, {})[key] = version
+    for watch, wanted in due.items():
+        remaining = iter(wanted)
+        while keys := list(islice(filter(watch.pipeline.slots.__contains__, remaining), _REWORKED)):
+            for key, posterior in zip(keys, watch.pipeline.describe(keys), strict=True):
+                figures = posterior.mean.tolist(), posterior.std_error.tolist()
+                found[watch][key] = Coefficients(*figures, wanted[key], previous.number + 1)
             yield
     return found
 
