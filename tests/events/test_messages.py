@@ -1,3 +1,4 @@
+import gc
 import json
 import tracemalloc
 
@@ -236,3 +237,16 @@ def test_a_reading_for_the_join_needs_a_time_but_no_site():
 def test_a_setting_that_cannot_work_is_refused_with_its_cause(options, words):
     with pytest.raises(ValidationError, match=words):
         layout_of(**options)
+
+
+def test_a_malformed_message_leaves_nothing_for_the_garbage_collector():
+    """The worker seldom collects, so a cycle that held a batch would hold it for long."""
+    decoder = MessageDecoder(layout_of())
+    gc.collect()
+    gc.disable()
+    try:
+        decoded = decoder.decode([b'{"x":1}', b'{"x":', b'{"x":NaN,'], [b"k"] * 3, lambda: [0] * 3)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+    assert reasons(decoded) == [(1, "bad_json"), (2, "bad_json")]
