@@ -31,7 +31,7 @@ def latency(lab: Lab) -> Iterator[Row]:
         idle = _share_of_core(psutil.Process(worker.process.pid), 2 * SCRAPE_SECONDS * lab.scale)
     median, p99, longest = 1000 * np.quantile(delays[warm_up:], [0.5, 0.99, 1])
     basis = f"median {median:.0f} ms, longest {longest:.0f} ms"
-    yield at_most("produce to visible, 5,000 events a second", p99, 50, "p99 {:.0f} ms", basis)
+    yield at_most("produce to visible, 5,000 events a second", p99, 50, "p99 {:.1f} ms", basis)
     yield at_most("an idle worker", idle, 0.02, "{:.1%} of a core")
 
 
