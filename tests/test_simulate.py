@@ -3,9 +3,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from streamer.events.files import reading_messages
 
 from streamer.errors import ConfigurationError
+from streamer.events.files import reading_messages
 from streamer.events.layout import Layout
 from streamer.events.messages import MessageDecoder
 from streamer.model.results import STATUSES
