@@ -104,7 +104,7 @@ def lose_message(trial, choose, moment):
 
 def delay_past_timeout(trial, choose):
     """The broker aborts the transaction while its worker, still in the group, waits for a write."""
-    trap = trial.catch(choose.choice("ab"), "before the state")
+    trap = trial.catch(choose.choice(sorted(trial.links.keys() & trial.workers)), "before the state")
     time.sleep(TRANSACTION_SECONDS + 2.5)
     trap.release()
 
