@@ -2,16 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from zlib import crc32
 
+from streamer.events.outgoing import Messages
 from streamer.kafka.client import Place, connect
 from streamer.kafka.topics import await_topics
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
 
-Messages = tuple[Sequence[bytes | None], Sequence[bytes]]
 """Keys and values."""
 
 
