@@ -12,8 +12,6 @@ from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
 
-"""Keys and values."""
-
 
 def send(settings: Settings, batches: Iterable[Messages], topic: str) -> None:
     """Keys are placed by CRC-32, as librdkafka does, whichever client sends them."""
