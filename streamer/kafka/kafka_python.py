@@ -249,6 +249,10 @@ class PythonClient(Client):
             with causes.listening():
                 self._admin = _call.once(lambda: KafkaAdminClient(**options), watch=causes.raise_refusal)
         except Fault as fault:
+            # The client discards a refusal that it reads together with the hang-up, as on a busy machine.
+            hung_up = any("socket disconnected" in str(error) for error in list(causes.seen))
+            if hung_up and settings.properties.get("security.protocol", "").upper().startswith("SASL"):
+                raise Fault(str(calls.login_refused("the broker hung up before the login ended"))) from None
             raise calls.unreachable(settings, str(causes.seen[-1] if causes.seen else fault)) from None
 
     def _options(self, kind: Any, own: Options) -> Options:
