@@ -10,7 +10,7 @@ import numpy as np
 
 from streamer.checkpoint import Record
 from streamer.events.columns import Readings
-from streamer.events.encode import prediction_values, reject_value
+from streamer.events.encode import MAX_QUOTED_KEY_BYTES, prediction_values, reject_value
 from streamer.events.layout import Layout
 from streamer.events.messages import MessageDecoder
 from streamer.kafka.client import Batch, Offsets, Place
@@ -20,8 +20,6 @@ from streamer.pipeline import Pipeline
 from streamer.routing import interleave, route_readings, route_references, unpack
 from streamer.settings import Settings
 from streamer.tally import Tally
-
-_REJECT_KEY_BYTES = 1024
 
 
 class Output(NamedTuple):
@@ -157,4 +155,4 @@ def load_kernels(settings: Settings) -> None:
 
 
 def _shortened(key: bytes | None) -> bytes | None:
-    return key and key[:_REJECT_KEY_BYTES]
+    return key and key[:MAX_QUOTED_KEY_BYTES]
