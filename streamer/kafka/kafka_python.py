@@ -11,6 +11,7 @@ from typing import Any
 from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.admin import ConfigResource, ConfigResourceType, MemberToRemove, OffsetSpec
 from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.net import KafkaNetClient
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
 from streamer.kafka import calls
@@ -34,15 +35,23 @@ from streamer.settings.kafka import KafkaSettings
 
 Options = dict[str, Any]
 
+
+def _network(**options: Any) -> Any:
+    """The client drops its own `allow_auto_create_topics`, and so would remake a deleted topic."""
+    network = KafkaNetClient(**options)
+    network.cluster.config["allow_auto_create_topics"] = False
+    return network
+
+
 _READ_MESSAGES = 2000
 _COMMON: Options = {
     "client_id": "streamer",
+    "kafka_client": _network,
     "reconnect_backoff_max_ms": 1000,
     "bootstrap_timeout_ms": int(CONNECT_DEADLINE * 1000),
 }
 _CONSUMER: Options = {
     "metrics_enabled": False,
-    "allow_auto_create_topics": False,
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
 }
@@ -55,7 +64,6 @@ _READER: Options = {
 }
 _WRITER: Options = {
     "metrics_enabled": False,
-    "allow_auto_create_topics": False,
     "enable_idempotence": True,
     "compression_type": "lz4",
     "batch_size": 256 << 10,
@@ -63,7 +71,6 @@ _WRITER: Options = {
     # A transaction that follows another at once is told to retry, so this wait is part of each commit.
     "retry_backoff_ms": 5,
     "max_request_size": MAX_RECORD_BYTES,
-    "max_block_ms": int(DEADLINE * 1000),
 }
 
 
@@ -345,7 +352,9 @@ class PythonClient(Client):
 
     def writer(self, transactional_id: str | None = None, timeout: float = 60) -> Writer:
         transactions = {"transactional_id": transactional_id, "transaction_timeout_ms": int(timeout * 1000)}
-        options = _WRITER | (transactions if transactional_id else {})
+        options = (
+            _WRITER | {"max_block_ms": int(DEADLINE * 1000)} | (transactions if transactional_id else {})
+        )
         return PythonWriter(self._options(KafkaProducer, options), timeout)
 
     def member(self, topic: str, client_id: str, listener: GroupListener) -> Member:

@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -74,6 +74,20 @@ def test_a_topic_is_created_once_described_and_grown(kafka, name, place):
     assert (config["segment.ms"], config["cleanup.policy"]) == ("123456", "delete")
     kafka.grow_topic(place.topic, 3)
     wait_for(lambda: kafka.topics([place.topic])[place.topic] == (3, before[place.topic].id))
+
+
+def test_using_a_topic_that_is_gone_does_not_make_it_again(kafka, name, monkeypatch):
+    """The broker would make it on request, as by default, with settings that lose state."""
+    monkeypatch.setattr(f"{type(kafka).__module__}.DEADLINE", 1)
+    read, written, shared = (Place(f"{name}.{use}", 0) for use in ("read", "written", "shared"))
+    with kafka.reader({read: 0}) as reader, suppress(Fault):
+        reader.read(1)
+    with kafka.member(shared.topic, "only", Listener()) as member, suppress(Fault):
+        member.poll()
+    with kafka.writer(timeout=1) as writer, pytest.raises(Fault):
+        writer.write(written, [b"k"], [b"v"])
+        writer.flush()
+    assert kafka.topics([read.topic, written.topic, shared.topic]) == {}
 
 
 def test_messages_come_back_as_written_from_any_offset(kafka, place):
