@@ -10,7 +10,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support import STREAMER, free_port, wait_for
@@ -92,11 +92,14 @@ def reader(bootstrap, isolation="read_committed", group=None):
 
 def end_offsets(bootstrap, topic):
     """Each partition's true end, past any open transaction."""
+    places = [TopicPartition(topic, partition) for partition in range(partition_count(bootstrap, topic))]
+
+    def ends():
+        with suppress(KafkaException):  # A new partition is listed a moment before it has a leader.
+            return [consumer.get_watermark_offsets(place, timeout=60)[1] for place in places]
+
     with reader(bootstrap, "read_uncommitted") as consumer:
-        return [
-            consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=60)[1]
-            for partition in range(partition_count(bootstrap, topic))
-        ]
+        return wait_for(ends, what=f"the offsets of {topic}") if places else []
 
 
 def read_topic(bootstrap, topic, isolation="read_committed", seconds=120):

@@ -6,12 +6,15 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 STREAMER = [sys.executable, "-m", "streamer"]
+_PORT_TURNS = count(os.getpid() * 613)
 
 
 def streamer(*arguments, status=0, **options):
@@ -42,9 +45,12 @@ def unavailable(reason):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the system gives to connections, one of which could take it before it is used."""
+    while True:
+        port = 10_000 + next(_PORT_TURNS) % 20_000
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for(condition, seconds=60, what="the condition"):
