@@ -1,21 +1,25 @@
 """The state topic, as the state tools see it."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Self
 
-import msgspec
-
-from streamer.checkpoint import BOOKMARK, POSTERIOR, PROGRESS, REPLAYED, Record, decode
+from streamer.checkpoint import BOOKMARK, POSTERIOR, PROGRESS, REPLAYED, Record
 from streamer.errors import StateError, StreamerError
-from streamer.kafka import log
-from streamer.kafka.client import Place, Writer, connect
+from streamer.kafka.bookmarks import bookmarks_in, require_drained, starting_offsets
+from streamer.kafka.client import Offsets, Place, Writer, connect
+from streamer.kafka.log import read_to_end
+from streamer.kafka.log import records as records_of
 from streamer.kafka.placement import PARTITIONERS, find_in_input, name_the_partitioner
 from streamer.kafka.progress import Origin, Progress
 from streamer.kafka.topics import NoInput, Topics, create_missing, verify
 from streamer.routing import partition_of
 from streamer.settings import Settings
 from streamer.state.store import latest
+
+log = logging.getLogger(__name__)
 
 TOOL_TRANSACTION_SECONDS = 600
 _OBEY_SECONDS = 60
@@ -45,10 +49,10 @@ class KafkaStore:
     def read(self, partition: int) -> Iterator[list[Record]]:
         progress = None
         if self.topics.state in self.topics.found:
-            for batches in log.read_to_end(self.client, [Place(self.topics.state, partition)]):
-                for records in map(log.records, batches):
-                    progress = dict(records).get(PROGRESS, progress)
-                    yield records
+            for batches in read_to_end(self.client, [Place(self.topics.state, partition)]):
+                for stretch in map(records_of, batches):
+                    progress = dict(stretch).get(PROGRESS, progress)
+                    yield stretch
         self._progress[partition] = progress
 
     def place(self, keys: list[str], partitioner: str | None) -> dict[str, int]:
@@ -75,14 +79,17 @@ class KafkaStore:
         self.require_stopped()
         if self.topics.state in self.topics.found:
             verify(self.client, self.topics)
-        changes = [
-            (partition, records, self.progress(partition)) for partition, records in records_by_partition
-        ]
+        changes = dict(records_by_partition)
+        progresses = {partition: self.progress(partition) for partition in changes}
+        positions = self._bookmarked(changes, progresses.values())
         self.topics = create_missing(self.client, self._settings, self.topics)
+        importing = [at for at, records in changes.items() if any(map(_is_posterior, records))]
+        positions |= self._past_commands({partition: progresses[partition] for partition in importing})
         with self.writer() as writer, writer.transaction():
-            for partition, records, progress in changes:
-                self._adopt_bookmarks(partition, records, progress)
-                kept = [record for record in records if not record[0].startswith((REPLAYED, BOOKMARK))]
+            for partition, progress in progresses.items():
+                own = {place: at for place, at in positions.items() if self.topics.owner(place) == partition}
+                progress.positions = [(*place, at) for place, at in (progress.offsets | own).items()]
+                kept = [each for each in changes[partition] if not each[0].startswith((REPLAYED, BOOKMARK))]
                 self.put(writer, partition, [*kept, progress.record()])
             # A worker that starts from here on waits for this transaction before it restores.
             writer.flush()
@@ -101,7 +108,8 @@ class KafkaStore:
             if time.monotonic() > deadline:
                 raise StreamerError(
                     f"no worker has obeyed in {_OBEY_SECONDS} s. The command stays in "
-                    f"{self.topics.commands}, and the next worker to run will obey it"
+                    f"{self.topics.commands}, and the next worker to run will obey it unless an import "
+                    "comes first"
                 )
             time.sleep(0.1)
         return True
@@ -121,21 +129,25 @@ class KafkaStore:
         progress.keys = 0
         return progress
 
-    def _adopt_bookmarks(self, partition: int, records: list[Record], progress: Progress) -> None:
-        """A new name reads on from where a backup's fleet stopped, or it would learn that input again."""
-        inputs = [place for place in self.topics.sources(partition) if place.topic in self.topics.inputs]
-        if not inputs:
-            return
-        ends = self.client.ends(inputs)
-        unread = ends.keys() - progress.offsets.keys() - self.client.committed(inputs).keys()
-        for name, value in records:
-            if name.startswith(BOOKMARK) and value:
-                bookmark = decode(name, value, Progress, msgspec.json.decode)
-                progress.positions += [
-                    (*place, min(offset, ends[place]))
-                    for place, offset in bookmark.offsets.items()
-                    if place in unread and not bookmark.outlived(self.topics, place)
-                ]
+    def _bookmarked(self, changes: dict[int, list[Record]], progresses: Iterable[Progress]) -> Offsets:
+        bookmarks = bookmarks_in(chain.from_iterable(changes.values()))
+        known = {place: at for progress in progresses for place, at in progress.offsets.items()}
+        offsets = starting_offsets(self.client, self.topics, bookmarks, known)
+        if offsets and not self._settings.kafka.skip_lost_input:
+            require_drained(self.client, self.topics, bookmarks)
+        return offsets
+
+    def _past_commands(self, progresses: dict[int, Progress]) -> Offsets:
+        """A reset that no worker has obeyed yet would erase what is imported after it."""
+        places = [Place(self.topics.commands, partition) for partition in progresses]
+        if not places:
+            return {}
+        ends, obeyed = self.client.ends(places), self.client.committed(places)
+        for progress in progresses.values():
+            obeyed |= progress.offsets
+        if waiting := sum(max(end - obeyed.get(place, 0), 0) for place, end in ends.items()):
+            log.warning("cancelling %d commands in %s that no worker has obeyed", waiting, places[0].topic)
+        return ends
 
     def require_stopped(self) -> None:
         if members := self.client.members():
@@ -149,3 +161,7 @@ class KafkaStore:
 
     def put(self, writer: Writer, partition: int, records: list[Record]) -> None:
         writer.write(Place(self.topics.state, partition), [r[0] for r in records], [r[1] for r in records])
+
+
+def _is_posterior(record: Record) -> bool:
+    return record[0].startswith(POSTERIOR) and record[1] is not None

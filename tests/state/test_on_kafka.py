@@ -1,8 +1,11 @@
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+from streamer.events.columns import Readings
+from streamer.routing import route_readings
 from tests.files import HEADER, command, csv_rows, write
 from tests.harness import (
     Worker,
@@ -146,3 +149,33 @@ def test_a_fleet_moved_to_a_new_name_learns_nothing_again(tmp_path, broker, name
     fleet.tool("import", tmp_path / "backup.jsonl")
     fleet.drain()
     assert fleet.predictions() == by_key(fleet.replay(ROWS)[360:])
+
+
+def test_a_backup_that_lacks_routed_readings_does_not_start_a_new_name(tmp_path, broker, name):
+    fleet, backup = Fleet(tmp_path, broker, name, input={"key": "key"}), tmp_path / "backup.jsonl"
+    fleet.send(ROWS[:60])
+    fleet.drain()
+    # As a worker leaves the log when it stops between routing a reading and learning it.
+    reading = Readings([KEYS[0]], np.array([1.8e12]), np.ones((1, 1)), np.array([3.0]))
+    produce(broker, f"{name}.events", [(None, value, to) for to, value in route_readings(reading, 3)])
+    new = write_config(
+        tmp_path, broker, f"{name}-2", input={"key": "key"}, kafka={"input_topic": f"{name}.in"}
+    )
+    fleet.tool("export", backup)
+    assert "--drain" in command("state", "import", new, backup, status=1).stderr
+    fleet.drain()
+    fleet.tool("export", backup)
+    command("state", "import", new, backup)
+    assert command("state", "show", new, KEYS[0]).lines[0]["n"] == 6
+
+
+def test_a_reset_that_no_worker_obeyed_does_not_erase_a_later_import(tmp_path, broker, name):
+    fleet, backup = Fleet(tmp_path, broker, name, partitions=1), tmp_path / "backup.jsonl"
+    fleet.send(ROWS[:60])
+    fleet.drain()
+    fleet.tool("export", backup)
+    produce(broker, f"{name}.commands", [(None, {"command": "reset", "key": KEYS[0]})])
+    assert "cancelling 1 commands" in fleet.tool("import", backup, "--overwrite").stderr
+    fleet.send(ROWS[60:120])
+    fleet.drain()
+    assert fleet.predictions() == by_key(fleet.replay(ROWS[:120]))
