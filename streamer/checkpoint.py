@@ -5,7 +5,8 @@ CRC-32C of the name and the payload (uint32), and the payload; numbers are littl
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -37,6 +38,10 @@ REFERENCE = b"reference/"
 """A site's value that waits for readings."""
 
 _HEADER = struct.Struct("<HI")
+
+
+class _Features(msgspec.Struct):
+    features: list[str]
 
 
 def seal(name: bytes, payload: bytes) -> tuple[bytes, bytes]:
@@ -81,8 +86,22 @@ def key_of(name: bytes) -> str | None:
     return None
 
 
-def model_record(identity: dict[str, Any]) -> Record:
+def model_record(identity: dict[str, Any]) -> tuple[bytes, bytes]:
     return seal(MODEL, msgspec.json.encode(identity))
+
+
+def first_model(stretches: Iterable[Iterable[Record]]) -> bytes | None:
+    """The first intact `MODEL` record. A damaged one is for a restore to report, or an import to mend."""
+    for records in stretches:
+        if value := dict(records).get(MODEL):
+            with suppress(StateError):
+                features_of(value)
+                return value
+    return None
+
+
+def features_of(model: bytes) -> list[str]:
+    return decode(MODEL, model, _Features, msgspec.json.decode).features
 
 
 def check_model(value: bytes, identity: dict[str, Any]) -> None:

@@ -41,6 +41,7 @@ class Pipeline:
 
     def __init__(self, settings: Settings) -> None:
         self._spec = settings.spec
+        self._lists_known = settings.lists is not None
         self.posteriors = Posteriors(self._spec)
         self.join = Join(settings) if settings.reference else None
         self.slots: dict[str, int] = {}
@@ -57,6 +58,11 @@ class Pipeline:
         self._forgotten: set[str] = set()
         self._stored_model: bytes | None = None
         self._damaged: dict[bytes, StateError] = {}
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the stored state says which model it is for."""
+        return self._stored_model is not None
 
     def process(self, readings: Readings) -> Predictions:
         """Predict each reading, then learn it."""
@@ -127,7 +133,7 @@ class Pipeline:
     def checkpoint(self) -> list[Record]:
         """All that changed since the last call."""
         records: list[Record] = []
-        if self._stored_model is None:
+        if self._stored_model is None and (self.slots or self._lists_known):
             records.append(model_record(self._spec.identity()))
             self._stored_model = records[0][1]
         records += [(POSTERIOR + key.encode(), None) for key in self._forgotten if key not in self.slots]

@@ -120,7 +120,7 @@ def state_import(
 
     if new_key is not None and key is None:
         raise ConfigurationError("--as needs --key, to say which posterior to take")
-    records = read_backup(settings, path, renamed_features=renamed_features)
+    settings, records = read_backup(settings, path, renamed_features=renamed_features)
     records = records if key is None else select(records, key, new_key)
     with _open_store(settings, state, writes=True, creates=True) as store:
         count = import_records(

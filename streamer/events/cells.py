@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamer.events.columns import MAX_KEY_BYTES
 from streamer.events.layout import MAX_CELL_LENGTH
+from streamer.model.spec import MAX_TERMS
 
 Floats = NDArray[np.float64]
 Cells = list[Any] | Floats
@@ -186,8 +187,8 @@ class NumberReader:
                 return float(cell)
             except OverflowError:
                 return math.inf
-        if isinstance(cell, list):
-            raise Unusable(f'is not a number; to take a list, write {self._section}.features as ["x[0:3]"]')
+        if isinstance(cell, list) and len(cell) >= MAX_TERMS:
+            raise Unusable(f"has {len(cell):,} elements, and a model has at most {MAX_TERMS} terms")
         if not isinstance(cell, str):
             raise Unusable("is not a number")
         text = trimmed(cell)

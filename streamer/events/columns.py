@@ -1,5 +1,6 @@
 """What a decoder makes of a batch of messages or rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -98,3 +99,5 @@ class Decoded:
     """Records that `where` left out, references with no value, and empty arrays."""
     unterminated: bool = False
     """This is a file's last line alone, and it has no line end: it may be half written."""
+    lists: Mapping[str, int] | None = None
+    """The lengths that list features were read with, which a file shows for itself."""

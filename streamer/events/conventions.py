@@ -1,4 +1,4 @@
-"""The decimal mark and the order of day and month, where a file itself proves them.
+"""The decimal mark, the order of day and month and the lengths of lists, where a file itself proves them.
 
 The first cells that fit one reading only settle it, so a file reads the same after it has grown. Rows
 that could be read either way wait for that proof. Without it they are not read at all.
@@ -45,6 +45,8 @@ class Conventions:
                 self._vote_on_decimal(table)
             if self._dates_to_try and not self._order:
                 self._vote_on_order(table)
+            if self._layout.lists is None and self._layout.features:
+                self._layout = replace(self._layout, lists=RecordReader(self._layout).list_lengths(table))
             waiting.append(table)
             if doubt := self._order_doubt or self._decimal_doubt:
                 if sum(map(len, waiting)) > MAX_WAITING_ROWS:

@@ -1,5 +1,6 @@
 """Which fields to take from a record, and the stated limits on input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,6 +28,8 @@ class Layout:
     key_required: bool
     """If not, the first of those fields that a record has is taken, or else its message's key."""
     time_required: bool
+    lists: Mapping[str, int] | None = None
+    """As in `Settings`."""
     site: str | None = None
     end: tuple[str, ...] = ()
     references: bool = False
@@ -47,6 +50,7 @@ class Layout:
             key=options.key or (),
             key_required=options.key is not None,
             time_required=reference is not None,
+            lists=settings.lists,
             site=reference.site if reference else None,
         )
 

@@ -49,6 +49,9 @@ class MessageDecoder:
 
         return self._reader.read(table, message_keys, message_times)
 
+    def list_lengths(self, values: Sequence[bytes | None]) -> dict[str, int] | None:
+        return self._reader.list_lengths(self._parser.table(values))
+
 
 class JsonParser:
     """Finds the records in messages, and the layout's fields in the records."""

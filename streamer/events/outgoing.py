@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
@@ -35,7 +36,11 @@ def reading_messages(readings: Readings, layout: Layout) -> Messages:
     columns[options.time[0]] = _time_cells(readings.time, options.time, layout)
     if layout.end and readings.end is not None:
         columns[layout.end[0]] = _time_cells(readings.end, layout.end, layout)
-    columns.update(zip(layout.features, readings.x.T.tolist(), strict=True))
+    first = 0
+    for name in layout.features:
+        length = (layout.lists or {}).get(name)
+        columns[name] = readings.x[:, slice(first, first + length) if length else first].tolist()
+        first += length or 1
     columns[options.target] = readings.y.tolist()
     records = map(dict, map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=False)))
     return [key.encode() for key in readings.keys], list(map(msgspec.json.encode, records))
@@ -55,14 +60,16 @@ def _time_cells(time: Floats, names: tuple[str, ...], layout: Layout) -> list[An
 
 def table_messages(table: Table, decoded: Decoded, layout: Layout) -> Messages:
     """The readings of some rows of a file, then a message for each reject that the worker will reject."""
-    readings = decoded.readings
+    readings, layout = decoded.readings, replace(layout, lists=decoded.lists)
     keys, values = reading_messages(readings, layout)
     if decoded.rejects:
         rows = {table.place(row): row for row in range(len(table))}
         places = [(reject.origin, reject.element) for reject in decoded.rejects]
         bad_keys = [_key_of(table, rows.get(place), layout) for place in places]
         bad_values = [
-            _cells_message(table, rows[place]) if place in rows else table.originals.get(place[0], b"")
+            _cells_message(table, rows[place], layout)
+            if place in rows
+            else table.originals.get(place[0], b"")
             for place in places
         ]
         bad_values = [value[:MAX_QUOTED_BYTES] for value in bad_values]
@@ -84,8 +91,8 @@ def _key_of(table: Table, row: int | None, layout: Layout) -> bytes | None:
     return None
 
 
-def _cells_message(table: Table, row: int) -> bytes:
-    cells = {name: table.cell(name, row) for name in table.columns}
+def _cells_message(table: Table, row: int, layout: Layout) -> bytes:
+    cells = {name: table.cell(name, row) for name in layout.in_file().fields}
     try:
         return msgspec.json.encode({name: cell for name, cell in cells.items() if cell is not None})
     except (UnicodeEncodeError, TypeError):

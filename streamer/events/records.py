@@ -1,8 +1,12 @@
 """From the cells of records to readings and rejects: the one set of rules for messages and files."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import compress, islice
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -22,8 +26,11 @@ from streamer.events.columns import Decoded, Readings, Reject
 from streamer.events.layout import Layout
 from streamer.events.spellings import DateOrder
 from streamer.events.times import TimeReader
+from streamer.model.spec import MAX_TERMS
+from streamer.settings.input import elements
 
 QUOTED_REJECTS = 16
+_VOTERS = 2000
 
 _SUMMARY_WORDS = {"total", "grand total", "subtotal", "sum", "average", "mean"}
 
@@ -105,7 +112,7 @@ class _Verdicts:
         cells = " and ".join(show(self.table.cell(name, row)) for name in names)
         self.reject(row, reason, f"{' and '.join(names)} is {cells}, which {cause}")
 
-    def decoded(self, readings: Readings) -> Decoded:
+    def decoded(self, readings: Readings, lists: Mapping[str, int] | None) -> Decoded:
         table = self.table
         if self.skipped or self.rejected:
             kept = np.ones(len(table), np.bool_)
@@ -116,7 +123,7 @@ class _Verdicts:
         for position in range(QUOTED_REJECTS, len(rejects)):
             if rejects[position - QUOTED_REJECTS].origin == rejects[position].origin:
                 rejects[position] = rejects[position]._replace(quoted=False)
-        return Decoded(readings, rejects, table.skipped + len(self.skipped), table.unterminated)
+        return Decoded(readings, rejects, table.skipped + len(self.skipped), table.unterminated, lists)
 
 
 class RecordReader:
@@ -126,6 +133,10 @@ class RecordReader:
         self._numbers = NumberReader(layout.section, options.decimal, options.missing)
         self._missing_codes = [code for code in options.missing if not isinstance(code, str)]
         self._times = TimeReader(layout.section, options, order)
+        self._features = [each for name in layout.features for each in elements(name, layout.lists)]
+        self._ranges = {
+            each: bounds for name, bounds in options.ranges.items() for each in elements(name, layout.lists)
+        }
 
     def read(
         self,
@@ -140,8 +151,10 @@ class RecordReader:
         y = self._quantity(verdicts, layout.options.target, layout.target_limit, required=False)
         if layout.references:
             verdicts.skip(np.isnan(y))
-        x = np.empty((len(table), len(layout.features)))
-        for position, name in enumerate(layout.features):
+        for name, length in (layout.lists or {}).items():
+            self._spread_list(verdicts, name, length)
+        x = np.empty((len(table), len(self._features)))
+        for position, name in enumerate(self._features):
             x[:, position] = self._quantity(verdicts, name, layout.feature_limit, required=True)
         keys = self._keys(verdicts, message_keys)
         time = self._time(verdicts, None if layout.references else message_times)
@@ -151,7 +164,36 @@ class RecordReader:
                     verdicts.reject(row, "bad_row", f"{keys[row]!r} with no time is a summary, not a reading")
         sites = self._names(verdicts, layout.site) if layout.site else None
         end = self._end(verdicts, time) if layout.end else None
-        return verdicts.decoded(Readings(keys, time, x, y, sites, end))
+        return verdicts.decoded(Readings(keys, time, x, y, sites, end), layout.lists)
+
+    def list_lengths(self, table: Table) -> dict[str, int] | None:
+        """Of the features that most records give as lists; None if no record has every feature."""
+        features, wanted = self._layout.features, np.ones(len(table), np.bool_)
+        for name, value in self._layout.options.where.items():
+            wanted &= self._matches(table.columns[name], value)
+        rows = compress(zip(*(table.columns[name] for name in features), strict=True), wanted)
+        shapes = (tuple(map(_length, row)) for row in rows)
+        if not (votes := Counter(islice((shape for shape in shapes if min(shape) >= 0), _VOTERS))):
+            return None
+        # A tie goes to plain numbers.
+        shape = max(sorted(votes), key=votes.__getitem__)
+        return {name: length for name, length in zip(features, shape, strict=True) if length}
+
+    def _spread_list(self, verdicts: _Verdicts, name: str, length: int) -> None:
+        """Give each element a column of its own."""
+        cells = list(verdicts.table.columns[name])
+        for row in [row for row, cell in enumerate(cells) if type(cell) is not list or len(cell) != length]:
+            if (cell := verdicts.table.cell(name, row)) is None:
+                verdicts.reject(row, "missing_feature", f"{name} is missing")
+            else:
+                found = f"a list of {len(cell)}" if type(cell) is list else show(cell)
+                verdicts.reject(
+                    row, "bad_number", f"{name} is {found}, and the model takes a list of {length}"
+                )
+            cells[row] = [None] * length
+        flat: list[Any] = reduce(iadd, cells, [])
+        for position, element in enumerate(elements(name, self._layout.lists)):
+            verdicts.table.columns[element] = flat[position::length]
 
     def _matches(self, cells: Cells, wanted: str | bool | float) -> Flags:
         if not isinstance(wanted, str | bool):
@@ -167,7 +209,7 @@ class RecordReader:
         for code in self._missing_codes:
             values = np.where(values == code, np.nan, values)
         measured = values
-        if bounds := self._layout.options.ranges.get(name):
+        if bounds := self._ranges.get(name):
             invalid = ((values < bounds[0]) | (values > bounds[1])) & np.isfinite(values)
             values = np.where(invalid, np.nan, values)
         size = np.abs(values)
@@ -177,7 +219,7 @@ class RecordReader:
 
     def _reject_quantity(self, verdicts: _Verdicts, row: int, name: str, value: float, limit: float) -> None:
         cell = verdicts.table.cell(name, row)
-        lowest, highest = self._layout.options.ranges.get(name, (-math.inf, math.inf))
+        lowest, highest = self._ranges.get(name, (-math.inf, math.inf))
         if cell is None or (math.isnan(value) and cell == ""):
             verdicts.reject(row, "missing_feature", f"{name} is missing")
         elif math.isnan(value):
@@ -263,6 +305,13 @@ class RecordReader:
         for row in verdicts.open_rows(end <= time):
             verdicts.reject_cells(row, "bad_time", self._layout.end, "is not after the record's time")
         return end
+
+
+def _length(cell: object) -> int:
+    """0 for what may be a number, and -1 for what no model could take."""
+    if isinstance(cell, list):
+        return len(cell) if 0 < len(cell) < MAX_TERMS else -1
+    return 0 if isinstance(cell, int | float | str) else -1
 
 
 def _empty_rows(names: list[str]) -> list[int]:

@@ -7,6 +7,7 @@ from streamer.errors import StateError
 from streamer.events.layout import Layout
 from streamer.events.messages import MessageDecoder
 from streamer.kafka.client import Client, Offsets, connect
+from streamer.kafka.lists import ListFinder
 from streamer.kafka.log import read_range
 from streamer.kafka.restore import restore
 from streamer.kafka.topics import Topics, verify
@@ -39,7 +40,7 @@ class _Homes:
 
 
 def check(settings: Settings) -> None:
-    print(f"configuration: {settings.name}, with the terms {', '.join(settings.spec.terms)}")
+    print(f"configuration: {settings.name}")
     with connect(settings) as client:
         print(f"connection: {settings.kafka.bootstrap_servers} (brokers: {client.broker_count()})")
         topics = Topics.find(client, settings)
@@ -47,6 +48,8 @@ def check(settings: Settings) -> None:
         for topic in [*topics.inputs, *topics.own]:
             absent = "does not exist yet" if topic in topics.inputs else "will be created"
             print(f"topic {topic}: {f'partitions: {topics.count(topic)}' if topics.count(topic) else absent}")
+        settings = ListFinder(client, settings, topics).find()
+        print(f"terms: {', '.join(settings.spec.terms)}")
         homes = _Homes()
         unread = _check_state(client, settings, topics, homes)
         _check_input(client, settings, topics, homes, unread)

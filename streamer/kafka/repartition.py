@@ -15,6 +15,7 @@ from streamer.checkpoint import POSTERIOR, Record, model_record
 from streamer.errors import ConfigurationError, StateError
 from streamer.kafka.calls import DEADLINE
 from streamer.kafka.client import Batch, Client, Offsets, Writer
+from streamer.kafka.lists import ListFinder
 from streamer.kafka.log import read_range
 from streamer.kafka.placement import PARTITIONERS, name_the_partitioner
 from streamer.kafka.progress import Origin, Progress
@@ -41,7 +42,7 @@ def repartition(settings: Settings, partitioner: str | None) -> None:
             log.info("nothing to move: every posterior is where its key is read")
             return
         store.require_stopped()
-        move = _Move(settings, store)
+        move = _Move(ListFinder(store.client, settings, topics).find(), store)
         home = _choose_home(partitioner, move.holders, move.keys_seen_from(old), old, new)
         _grow(store, settings, topics.state, new)
         with store.writer() as writer, writer.transaction():
@@ -117,13 +118,13 @@ class _Move:
         for partition in self._store.partitions():
             own = [(*place, at) for place, at in self._positions.items() if place.partition == partition]
             progress = Progress(Origin.of(self._settings), own, {t: topics.found[t].id for t, _, _ in own})
-            marks = [model_record(self._settings.spec.identity()), progress.record()]
-            self._store.put(writer, partition, records[partition] + marks)
+            model = [] if self._settings.lists is None else [model_record(self._settings.spec.identity())]
+            self._store.put(writer, partition, [*model, *records[partition], progress.record()])
         return moved
 
     def _learn(self, writer: Writer, batch: Batch) -> None:
         topics = self._store.topics
-        task = Task(self._settings, topics, batch.place.partition, self._pipeline, {}, False)
+        task = Task(self._settings, topics, batch.place.partition, self._pipeline, {})
         task.consume(batch, batch.values())
         for output in task.result().outputs:
             if output.place.topic == topics.state:

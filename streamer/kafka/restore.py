@@ -4,9 +4,10 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from streamer.checkpoint import PROGRESS
+from streamer.checkpoint import PROGRESS, features_of, first_model
 from streamer.errors import StateError
 from streamer.kafka.client import Client, Offsets, Place
+from streamer.kafka.lists import ListsFound
 from streamer.kafka.log import Wait, read_to_end, records
 from streamer.kafka.progress import Origin, Progress
 from streamer.kafka.task import Task
@@ -50,6 +51,7 @@ def restore(
         pulse()
         for batch in batches:
             if latest := dict(records(batch)):
+                _require_known_lists(settings, first_model([latest.items()]))
                 partition = batch.place.partition
                 pipelines[partition].restore(latest.items())
                 stored[partition] = latest.get(PROGRESS, stored.get(partition))
@@ -74,8 +76,13 @@ def restore(
             replaced = progress.outlived(topics, place)
             if replaced or not starts[place] <= position <= ends[place]:
                 positions[place] = _after_loss(settings, topics, place, position, starts[place], replaced)
-        tasks.append(Task(settings, topics, partition, pipeline, positions, partition not in stored))
+        tasks.append(Task(settings, topics, partition, pipeline, positions))
     return tasks
+
+
+def _require_known_lists(settings: Settings, model: bytes | None) -> None:
+    if model and settings.lists is None and (fitted := settings.with_features(features_of(model))).lists:
+        raise ListsFound(fitted)
 
 
 def _finish(pipeline: Pipeline, stored: bytes | None, settings: Settings, state: Place) -> Progress:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from streamer.kafka.intake import Intake
+from streamer.kafka.lists import ListFinder
 from streamer.kafka.task import Output, Task
 from streamer.kafka.topics import Topics
 
@@ -35,12 +36,15 @@ class Pace:
 class Round:
     """Works while it is iterated, so that the client sends one batch's output during the next batch."""
 
-    def __init__(self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int) -> None:
+    def __init__(
+        self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int, lists: ListFinder
+    ) -> None:
         self.tasks: set[Task] = set()
         """Those that have moved."""
         self.records = 0
         """Of output so far."""
         self._oldest_ms = math.inf
+        self._lists = lists
         self._rest = self._work(intake, topics, owned, most_records)
         self.first = next(self._rest, [])
         """The first batch's output. It is made before the transaction opens, since it may take long."""
@@ -67,6 +71,7 @@ class Round:
             if place.topic == topics.commands and self.tasks:
                 return  # A command's output has no bound, so it must be `first`.
             batch, values = intake.take()
+            self._lists.vet(batch, values)
             task = owned[topics.owner(place)]
             self.tasks.add(task)
             if values and (timestamp := batch.get.timestamp(batch.messages[0])) > 0:

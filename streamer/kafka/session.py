@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from streamer.kafka.client import Assignment, Client, Closing, Fault, Offsets, Writer
 from streamer.kafka.intake import Intake
+from streamer.kafka.lists import ListFinder
 from streamer.kafka.membership import Membership
 from streamer.kafka.restore import Pulse, await_earlier_owners, restore
 from streamer.kafka.round import Pace, Round
@@ -44,6 +45,7 @@ class Session(Closing):
         self._board = board
         self._transactional_id = transactional_id
         self._pulse = pulse
+        self._lists = ListFinder(client, settings, topics, pulse)
         self._assignment: Assignment | None = None
         self._tasks: dict[int, Task] = {}
         self._intake: Intake | None = None
@@ -92,7 +94,7 @@ class Session(Closing):
         return results
 
     def _work(self, intake: Intake) -> None:
-        work = Round(intake, self._topics, self._tasks, self._pace.records)
+        work = Round(intake, self._topics, self._tasks, self._pace.records, self._lists)
         if time.monotonic() > self._next_renewal:
             # The group's offsets expire unless they are committed now and then.
             work.tasks.update(self._tasks.values())
@@ -153,7 +155,8 @@ class Session(Closing):
         )
         missing = sorted(partitions - self._tasks.keys())
         restored = restore(self._client, self._settings, self._topics, missing, group, pulse)
-        if any(task.unclaimed for task in restored):
+        self._lists.known |= any(task.pipeline.has_model for task in restored)
+        if not all(task.pipeline.has_model for task in restored):
             self._membership.require_one_configuration(self._client)
         for task in restored:
             self._tasks[task.partition] = task
@@ -162,7 +165,7 @@ class Session(Closing):
         self._begin(len(restored), time.monotonic() - started)
 
     def _begin(self, restored: int, seconds: float) -> None:
-        # The first commit marks each partition with this model and input, and puts the group's offsets
+        # The first commit marks each partition with this input, and puts the group's offsets
         # right. If the group has moved on meanwhile, the next assignment makes it instead.
         if self._tasks and self._membership.assignment is self._assignment:
             with self._membership.working(self._assignment):

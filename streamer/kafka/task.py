@@ -48,14 +48,11 @@ class Task:
         partition: int,
         pipeline: Pipeline,
         positions: Offsets,
-        unclaimed: bool,
     ) -> None:
         self.partition = partition
         self.pipeline = pipeline
         self.positions = positions
         """The next offset in each partition that it reads."""
-        self.unclaimed = unclaimed
-        """Whether its partition held no record at all, and so no sign of a model."""
         self._settings = settings
         self._topics = topics
         self._decoders = {topics.input: MessageDecoder(Layout.of_readings(settings))}

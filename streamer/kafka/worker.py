@@ -19,6 +19,7 @@ from contextlib import contextmanager, suppress
 from streamer.errors import StreamerError
 from streamer.kafka.client import Client, Fault, connect
 from streamer.kafka.intake import Drain
+from streamer.kafka.lists import ListsFound
 from streamer.kafka.membership import Membership
 from streamer.kafka.session import Session
 from streamer.kafka.task import load_kernels
@@ -82,6 +83,10 @@ class Worker:
                 with connect(self._settings) as client:
                     self._connected = True
                     return self._run_session(client)
+            except ListsFound as found:
+                self._settings = found.settings
+                self._board.adopt(found.settings)
+                log.info("the features are %s", ", ".join(found.settings.spec.features))
             except Fault as fault:
                 if not self._connected and time.monotonic() - launched > _FIRST_CONNECTION_SECONDS:
                     raise

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -17,7 +18,7 @@ from streamer.local.resume import Resumption
 from streamer.local.store import SqliteStore
 from streamer.pipeline import Pipeline
 from streamer.settings import Settings
-from streamer.state.store import load
+from streamer.state.store import load, with_stored_lists
 from streamer.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -36,10 +37,14 @@ def replay(
         raise ConfigurationError(f"the report would replace {report}: name another file")
     tally = Tally()
     values = _read(reference, Layout.of_references(settings), tally) if reference else ()
-    batches = _read(path, Layout.of_readings(settings), tally)
     with ExitStack() as stack:
         if state:
             store = stack.enter_context(SqliteStore(state, writes=True, creates=True))
+            settings = with_stored_lists(settings, store)
+        batches = _read(path, Layout.of_readings(settings), tally)
+        if settings.lists is None and (first := next(batches, None)):
+            settings, batches = settings.with_lists(first.lists), chain([first], batches)
+        if state:
             resumption = Resumption(store, batches, stack.enter_context(TemporaryFile(dir=state.parent)))
         pipeline = load(settings, store, 0) if state else Pipeline(settings)
         pipeline.tally = tally

@@ -47,7 +47,7 @@ class Histogram:
 
 class Board:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
-        self.settings = settings
+        self.adopt(settings)
         self.ready = False
         self.totals = Tally()
         self.aborts = 0
@@ -58,7 +58,6 @@ class Board:
         self.monitor_seconds = 0.0
         self.census = Census()
         self.watches: Mapping[int, Watch] = {}
-        self.recent = RecentReadings(len(settings.spec.features))
         self._clock = clock
         self._beaten = self._settled = clock()
         self._listening = ListeningClock(clock())
@@ -67,6 +66,11 @@ class Board:
         self._census_due = -math.inf
         self._allowance = _MOST_SAVED
         self._busy = False
+
+    def adopt(self, settings: Settings) -> None:
+        """Only while no partition is owned."""
+        self.settings = settings
+        self.recent = RecentReadings(len(settings.spec.features))
 
     @property
     def healthy(self) -> bool:

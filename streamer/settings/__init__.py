@@ -1,17 +1,18 @@
 """The configuration: a TOML file, overridden by `STREAMER_...` environment variables."""
 
 import tomllib
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import PrivateAttr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from streamer.errors import ConfigurationError
 from streamer.model.spec import ModelSpec
 from streamer.settings.http import HttpSettings
-from streamer.settings.input import InputSettings
+from streamer.settings.input import InputSettings, elements
 from streamer.settings.kafka import KafkaSettings
 from streamer.settings.model import ModelSettings
 from streamer.settings.reference import ReferenceSettings
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     kafka: KafkaSettings = KafkaSettings()
     reference: ReferenceSettings | None = None
     http: HttpSettings = HttpSettings()
+    _lists: Mapping[str, int] | None = PrivateAttr(None)
 
     @classmethod
     def settings_customise_sources(
@@ -43,7 +45,30 @@ class Settings(BaseSettings):
 
     @cached_property
     def spec(self) -> ModelSpec:
-        return ModelSpec(features=self.input.features, **self.model.model_dump())
+        features = tuple(each for name in self.input.features for each in elements(name, self._lists))
+        return ModelSpec(features=features, **self.model.model_dump())
+
+    @property
+    def lists(self) -> Mapping[str, int] | None:
+        """The length of each feature that is a list; None until state or input has shown which are."""
+        return self._lists
+
+    def with_lists(self, lengths: Mapping[str, int] | None) -> Self:
+        settings = self.model_copy()
+        settings._lists = lengths
+        vars(settings).pop("spec", None)
+        try:
+            _ = settings.spec
+        except ValueError as error:
+            raise ConfigurationError(f"input.features holds lists of lengths {lengths}, so {error}") from None
+        return settings
+
+    def with_features(self, stored: Sequence[str]) -> Self:
+        """With the lists that a stored model's features show."""
+        lists = [name for name in self.input.features if name not in stored and f"{name}[0]" in stored]
+        return self.with_lists(
+            {name: sum(f"{name}[{at}]" in stored for at in range(len(stored))) for name in lists}
+        )
 
     @property
     def routed(self) -> bool:

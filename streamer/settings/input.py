@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -35,6 +36,11 @@ def _spell_out(name: str) -> list[str]:
     if not indexes:
         raise ValueError(f"{name} selects nothing; x[0:3] is the first three elements of x")
     return [f"{match[1]}[{index}]" for index in indexes]
+
+
+def elements(feature: str, lists: Mapping[str, int] | None) -> list[str]:
+    """The names that a feature has in the model: its own, or one for each element if it is a list."""
+    return _spell_out(f"{feature}[0:{lists[feature]}]") if lists and feature in lists else [feature]
 
 
 class RecordSettings(Section):

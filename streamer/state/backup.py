@@ -20,6 +20,7 @@ from streamer.checkpoint import (
     REPLAYED,
     Record,
     check_model,
+    features_of,
     key_of,
     model_record,
     seal,
@@ -29,7 +30,7 @@ from streamer.errors import ConfigurationError, StateError
 from streamer.events.columns import MAX_KEY_BYTES
 from streamer.pipeline import Pipeline
 from streamer.settings import Settings
-from streamer.state.store import Store, latest, unknown_key
+from streamer.state.store import Store, latest, unknown_key, with_stored_lists
 
 
 class _Header(msgspec.Struct):
@@ -54,7 +55,7 @@ def export(settings: Settings, store: Store, output: BinaryIO, only: str | None 
             return only in (None, key)
         return name == MODEL or (only is None and name.startswith((REFERENCE, REPLAYED, PROGRESS)))
 
-    identity, encoder = settings.spec.identity(), msgspec.json.Encoder()
+    identity, encoder = with_stored_lists(settings, store).spec.identity(), msgspec.json.Encoder()
     output.write(encoder.encode_lines([_Header(FORMAT, identity)]))
     written: set[bytes] = set()
     for partition in store.partitions():
@@ -79,8 +80,10 @@ def export(settings: Settings, store: Store, output: BinaryIO, only: str | None 
     return keys
 
 
-def read_backup(settings: Settings, path: Path, *, renamed_features: bool = False) -> dict[bytes, bytes]:
-    """A backup's records, checked as a worker would check them."""
+def read_backup(
+    settings: Settings, path: Path, *, renamed_features: bool = False
+) -> tuple[Settings, dict[bytes, bytes]]:
+    """The settings with a backup's lists, and its records, checked as a worker would check them."""
     decode_entry = msgspec.json.Decoder(_Entry).decode
     records: dict[bytes, bytes] = {}
     with path.open("rb") as file:
@@ -103,15 +106,16 @@ def read_backup(settings: Settings, path: Path, *, renamed_features: bool = Fals
             whole = False
     if not whole:
         raise StateError(f"{path} is cut short or damaged after {len(records)} records; nothing was imported")
+    settings = settings.with_features(features_of(model_record(header.model)[1]))
     _check(settings, header.model, records, renamed_features)
-    return records
+    return settings, records
 
 
 def _check(
     settings: Settings, model: dict[str, Any], records: dict[bytes, bytes], renamed_features: bool
 ) -> None:
-    features, stored = list(settings.input.features), model.get("features")
-    if stored != features and isinstance(stored, list) and len(stored) == len(features):
+    features, stored = list(settings.spec.features), model["features"]
+    if stored != features and len(stored) == len(features):
         if not renamed_features:
             raise StateError(
                 f"the backup's features are {stored} and this configuration's are {features}: if they are "

@@ -5,7 +5,7 @@ import msgspec
 from streamer.checkpoint import Record, key_of
 from streamer.commands import Expire, Reset
 from streamer.settings import Settings
-from streamer.state.store import Store, latest, load, unknown_key
+from streamer.state.store import Store, latest, load, unknown_key, with_stored_lists
 
 
 def reset(store: Store, key: str) -> None:
@@ -21,6 +21,7 @@ def reset(store: Store, key: str) -> None:
 
 def expire(settings: Settings, store: Store, before: float) -> int:
     """Forget the keys whose last reading is older than `before`, and return how many there were."""
+    settings = with_stored_lists(settings, store)
     command = msgspec.json.encode(Expire(before))
     tombstones: dict[int, list[Record]] = {}
     count = 0

@@ -10,13 +10,14 @@ import numpy as np
 from streamer.errors import StateError
 from streamer.model.results import STATUSES
 from streamer.settings import Settings
-from streamer.state.store import Store, load, unknown_key
+from streamer.state.store import Store, load, unknown_key, with_stored_lists
 
 _KEYS_AT_ONCE = 500
 
 
 def list_keys(settings: Settings, store: Store) -> Iterator[list[dict[str, Any]]]:
     """A line for each key, a partition at a time."""
+    settings = with_stored_lists(settings, store)
     for partition in store.partitions():
         pipeline = load(settings, store, partition)
         keys = sorted(pipeline.slots)
@@ -34,6 +35,7 @@ def list_keys(settings: Settings, store: Store) -> Iterator[list[dict[str, Any]]
 
 
 def show(settings: Settings, store: Store, key: str) -> dict[str, Any]:
+    settings = with_stored_lists(settings, store)
     pipelines = {partition: load(settings, store, partition, only=key) for partition in store.partitions()}
     holders = [partition for partition, pipeline in pipelines.items() if key in pipeline.slots]
     if not holders:
@@ -47,6 +49,7 @@ def show(settings: Settings, store: Store, key: str) -> dict[str, Any]:
 
 def write_coefficients(settings: Settings, store: Store, output: TextIO, only: str | None = None) -> int:
     """Write each key's calibration curve as CSV, and return how many."""
+    settings = with_stored_lists(settings, store)
     terms = settings.spec.terms
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(

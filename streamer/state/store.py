@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
-from streamer.checkpoint import Record, key_of
+from streamer.checkpoint import Record, features_of, first_model, key_of
 from streamer.errors import StreamerError
 from streamer.pipeline import Pipeline
 from streamer.settings import Settings
@@ -23,6 +23,11 @@ class Store(Protocol):
 
     def tell_workers(self, partitions: list[int], command: bytes) -> bool:
         """Have running workers obey a command. Returns False, and does nothing, if none runs."""
+
+
+def with_stored_lists(settings: Settings, store: Store) -> Settings:
+    model = first_model(records for partition in store.partitions() for records in store.read(partition))
+    return settings.with_features(features_of(model)) if model else settings
 
 
 def load(settings: Settings, store: Store, partition: int, only: str | None = None) -> Pipeline:

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -35,12 +36,13 @@ def test_every_shape_gives_the_same_readings_from_a_file_and_from_messages(sampl
     batches = list(read_file(sample, layout))
     assert sorted((key.removeprefix("farm/"), *rest) for key, *rest in rows(*batches)) == sorted(expected)
     assert not any(batch.rejects for batch in batches)
-    sent = [decode(*values, keys=keys, layout=layout) for keys, values in file_messages(sample, layout)]
+    worker = replace(layout, lists=batches[0].lists)
+    sent = [decode(*values, keys=keys, layout=worker) for keys, values in file_messages(sample, layout)]
     assert bits(*sent) == bits(*batches)
     if sample.suffix == ".jsonl":
         messages = sample.read_bytes().splitlines()
         keys = [None if layout.key else json.loads(message)["key"].encode() for message in messages]
-        assert bits(decode(*messages, keys=keys, layout=layout)) == bits(*batches)
+        assert bits(decode(*messages, keys=keys, layout=worker)) == bits(*batches)
 
 
 def test_uci_as_published_gives_the_predictions_of_the_tidy_file(tmp_path):

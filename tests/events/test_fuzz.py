@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -187,7 +188,8 @@ def assert_sent_equals_read(path, layout):
         batches = list(read_file(path, layout))
     except StreamerError:
         return
-    decoder = DECODERS[id(layout)]
+    lists = batches and batches[-1].lists
+    decoder = MessageDecoder(replace(layout, lists=lists)) if lists else DECODERS[id(layout)]
     sent = [
         decoder.decode(values, keys, ([-1] * len(keys)).copy) for keys, values in file_messages(path, layout)
     ]

@@ -124,7 +124,6 @@ def test_a_path_finds_its_value_and_an_exact_name_wins(path, message):
 
 def test_a_list_is_taken_by_a_slice_and_the_reject_without_one_says_so():
     assert decode({"x": [1, "2", 3.5]}, features=["x[0:3]"]).readings.x.tolist() == [[1, 2, 3.5]]
-    assert 'input.features as ["x[0:3]"]' in decode({"x": [1, 2, 3]}).rejects[0].detail
 
 
 @pytest.mark.parametrize(

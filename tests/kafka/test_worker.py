@@ -148,6 +148,32 @@ def test_with_input_key_a_sensor_has_one_posterior_however_its_messages_are_spre
     assert len(read_topic(service.broker, f"{service.name}.rejected")) == 1
 
 
+@pytest.mark.parametrize(("client", "routing"), [("confluent", {"key": "key"}), ("kafka-python", {})])
+def test_workers_take_a_lists_length_from_the_first_readings_and_then_from_the_state(
+    service, client, routing
+):
+    service.configure(kafka={"client": client}, input=routing)
+    rows = [row | {"x": [row["x"], row["time"] % 7]} for row in readings(240)]
+    with Worker(service.config) as one, Worker(service.config) as other:
+        one.wait_ready(), other.wait_ready()
+        streamer("send", service.config, service.file(rows[:120]))
+        service.await_predictions(120)
+        one.stop(), other.stop()
+    service.produce([row | {"x": 1} for row in rows] + rows[120:])
+    assert "terms: intercept, x[0], x[1]" in streamer("check", service.config).stdout
+    service.drain()
+    assert by_key(service.predictions()) == service.replay(rows)
+    assert len(read_topic(service.broker, f"{service.name}.rejected")) == len(rows)
+
+
+def test_a_list_alone_in_its_partition_does_not_decide_for_a_fleet_of_plain_numbers(service):
+    rows = readings(9, keys=1)
+    strays = [("stray", {"x": [1, 2]}, partition) for partition in (0, 2)]
+    produce(service.broker, service.input, [*strays, *(("s0", row, 1) for row in rows)])
+    service.drain()
+    assert by_key(service.predictions()) == service.replay(rows)
+
+
 def test_on_a_backlog_readings_do_not_run_ahead_of_their_references(service):
     topic, hours = f"{service.name}.reference", 200
     service.configure(
