@@ -113,11 +113,11 @@ class Join:
         if sensor is None or not (values := self._due_values(sensor, sensor.habits.clock, inf)):
             return []
         sensor = deepcopy(sensor)
-        periods = ((value, *sensor.take(value.site, value.start, value.end)) for value in values)
+        met = ((value, *self._meet(sensor, value)) for value in values)
         return [
             Observation(0, key, value.end, value.y, features)
-            for value, times, features in periods
-            if times and sensor.covers(times, value.start, value.end, self._min_coverage)
+            for value, outcome, features in met
+            if outcome == "learned"
         ]
 
     def forget(self, key: str) -> None:
@@ -152,14 +152,26 @@ class Join:
     def _offer(
         self, value: Value, position: int, key: str, sensor: Sensor, outcomes: Counter[str]
     ) -> list[Observation]:
-        times, features = sensor.take(value.site, value.start, value.end)
-        if not times:
+        outcome, features = self._meet(sensor, value)
+        if outcome is None:
             return []
         self._unsaved.add(key)
         self._values.mark_matched(value)
-        covered = sensor.covers(times, value.start, value.end, self._min_coverage)
-        outcomes["learned" if covered else "sparse"] += 1
-        return [Observation(position, key, value.end, value.y, features)] if covered else []
+        outcomes[outcome] += 1
+        return [Observation(position, key, value.end, value.y, features)] if outcome == "learned" else []
+
+    def _meet(self, sensor: Sensor, value: Value) -> tuple[str | None, bytes]:
+        """Take a sensor's readings for a value: the outcome, or None if it has none, and their features."""
+        times, features = sensor.take(value.site, value.start, value.end)
+        if not times:
+            return None, features
+        # Readings that are sent again turn the clock back, and bring the same values due again.
+        if sensor.has_learned(value.start, value.end):
+            return "repeated", features
+        if not sensor.covers(times, value.start, value.end, self._min_coverage):
+            return "sparse", features
+        sensor.note_learned(value.start, value.end, sensor.habits.clock - self._max_delay - self._period)
+        return "learned", features
 
     def _sensors_at(self, site: str) -> dict[str, Sensor]:
         visitors = self._visitors.get(site, set())

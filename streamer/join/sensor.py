@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from math import floor, inf
-from operator import sub
+from operator import itemgetter, sub
 from statistics import median_high, median_low
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 BLOCK_ROWS = 64
 """A new reading rewrites one block in the checkpoint, never all that waits."""
 _PERIODS_REMEMBERED = 5
+_OLD_SPANS_REMEMBERED = 8
 
 
 class Block(msgspec.Struct, array_like=True, gc=False):
@@ -48,6 +49,8 @@ class Habits(msgspec.Struct, array_like=True, gc=False):
     """The usual time between readings, in each of the last few periods."""
     rates: list[float] = []
     """Readings a millisecond, in the same periods."""
+    learned: list[tuple[float, float]] = []
+    """The spans of time whose values it has learned, apart and in order."""
 
 
 class Sensor:
@@ -116,6 +119,23 @@ class Sensor:
                 if not block.times:
                     self._remove_block(number)
         return sorted(set(times)), bytes(features)
+
+    def has_learned(self, start: float, end: float) -> bool:
+        spans = self.habits.learned
+        before = bisect_right(spans, (start, inf))
+        return before > 0 and end <= spans[before - 1][1]
+
+    def note_learned(self, start: float, end: float, oldest: float) -> None:
+        """Of the gaps that end before `oldest`, and that only a backfill could fill, the shortest close."""
+        spans = self.habits.learned
+        first = bisect_left(spans, start, key=itemgetter(1))
+        last = bisect_right(spans, end, key=itemgetter(0))
+        if first < last:
+            start, end = min(start, spans[first][0]), max(end, spans[last - 1][1])
+        spans[first:last] = [(start, end)]
+        while (old := bisect_left(spans, (oldest,))) > _OLD_SPANS_REMEMBERED:
+            at = min(range(1, old), key=lambda at: spans[at][0] - spans[at - 1][1])
+            spans[at - 1 : at + 1] = [(spans[at - 1][0], spans[at][1])]
 
     def covers(self, times: list[float], start: float, end: float, share: float) -> bool:
         """Whether these readings are that share of what the sensor's own cadence gives in the period."""

@@ -219,3 +219,25 @@ def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
     flush()
     np.testing.assert_array_equal(got, expected)
     assert compacted(log) == compacted(steady.checkpoint())
+
+
+@pytest.mark.parametrize("again", [3, 24, 100])
+def test_readings_that_are_sent_again_teach_no_value_twice(again):
+    time, x, starts, y = minutes(120)
+    settings, rows = joined(), np.r_[: 110 * 60, (110 - again) * 60 : 120 * 60]
+    clean, resent = Pipeline(settings), Pipeline(settings)
+    for pipeline in clean, resent:
+        pipeline.accept_references(references("s", starts[::2], y[::2]), 0)
+    clean.process(readings("s", time, x))
+    resent.process(readings("s", time[rows], x[rows]))
+    assert learned(resent) == learned(clean) == 60
+    np.testing.assert_array_equal(resent.posterior("s").mean, clean.posterior("s").mean)
+
+
+def test_an_earlier_campaign_that_is_sent_later_is_learned():
+    time, x, starts, y = minutes(300)
+    pipeline = Pipeline(joined())
+    pipeline.accept_references(references("s", starts, y), 0)
+    for hours in slice(200 * 60, None), slice(0, 100 * 60 + 1):
+        pipeline.process(readings("s", time[hours], x[hours]))
+    assert learned(pipeline) >= 199
