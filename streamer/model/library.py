@@ -133,7 +133,7 @@ class _Calibrations:
         return values if valid_x and valid_y and valid_time else None
 
     def _features(self, x: ArrayLike) -> Floats:
-        count, array = len(self.spec.features), np.asarray(x, dtype=np.float64)
+        count, array = len(self.spec.features), _floats(x)
         if array.ndim < 2 and (count == 1 or array.size == count):
             array = array.reshape(-1, count)
         if array.ndim != 2 or array.shape[1] != count:
@@ -263,9 +263,17 @@ class Fleet(_Calibrations):
         return np.array([self._slots.get(key, 0) for key in keys], np.int64)
 
 
+def _floats(values: Any) -> Floats:
+    """A masked value is absent."""
+    try:
+        return np.ma.filled(np.asanyarray(values, np.float64), math.nan).view(np.ndarray)
+    except TypeError as error:
+        raise ValueError(f"give numbers, and times as epoch seconds or datetime64: {error}") from None
+
+
 def _for_each(values: Any, size: int, name: str, limit: float) -> Floats:
     """A column in which None and NaN mean absent; one value stands for all."""
-    column = np.asarray(values, dtype=np.float64)
+    column = _floats(values)
     if column.shape not in ((), (size,), (size, 1)):
         raise ValueError(f"{name} must have a value for each of the {size} events, not shape {column.shape}")
     if (np.abs(column) > limit).any():

@@ -38,8 +38,10 @@ class ModelSpec:
         self._check_basis()
         for name in ("noise_variance", "tolerance", "half_life"):
             value = getattr(self, name)
-            if value is not None and not 1 / MAGNITUDE_LIMIT <= value <= MAGNITUDE_LIMIT:
-                raise ValueError(f"{name} must be a positive number from 1e-100 to 1e100, not {value}")
+            if value is not None and not (
+                isinstance(value, int | float) and 1 / MAGNITUDE_LIMIT <= value <= MAGNITUDE_LIMIT
+            ):
+                raise ValueError(f"{name} must be a positive number from 1e-100 to 1e100, not {value!r}")
         if not 0 < self.level < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {self.level}")
         if self.half_life is not None and not self.adaptive:

@@ -5,6 +5,7 @@ import doctest
 import json
 import subprocess
 import sys
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -185,3 +186,16 @@ def test_bad_input_names_its_cause_and_nothing_of_it_is_learned(arguments, cause
 def test_settings_that_cannot_be_fitted_are_refused(settings, cause):
     with pytest.raises(ValueError, match=cause):
         Model(**settings)
+
+
+def test_a_masked_reference_is_not_learned():
+    model = Model(adaptive=False)
+    model.update([0, 1, 2, 3], np.ma.masked_equal([1, 3, -200, 7], -200))
+    assert (model.posterior().n, model.predict(2).mean) == (3, pytest.approx(5))
+
+
+def test_a_time_or_a_duration_of_the_wrong_type_is_a_value_error():
+    with pytest.raises(ValueError, match="datetime64"):
+        Model().predict(1, datetime(2024, 1, 1))
+    with pytest.raises(ValueError, match="half_life"):
+        Model(half_life="1d")
