@@ -1,16 +1,17 @@
 """A key's time, taken from its events alone, in epoch milliseconds.
 
 A clock is two cells: the time that it believes, and the time that the last event claimed. Readings and
-references have a clock each, so a reading without y cannot alter what is learned, and references may
-run a day behind.
+references have a clock each, so readings without y alter nothing but a reference's wrong date, and
+references may run a day behind.
 """
 
 import math
 
 from streamer.model.compiled import Cells, at, helper
-from streamer.model.layout import READING_CLOCK, READING_INTERVAL, REFERENCE_CLOCK
+from streamer.model.layout import READING_CLOCK, READING_INTERVAL, REFERENCE_CLOCK, TIME_BEFORE_REFERENCE
 
-LARGE_JUMP = 366 * 86_400_000.0
+_DAY = 86_400_000.0
+LARGE_JUMP = 366 * _DAY
 
 
 @helper
@@ -34,6 +35,10 @@ def note_reading(row: Cells, time: float) -> None:
     """Move the readings' clock, and follow their usual interval, which one outage can only double."""
     before = row[READING_CLOCK]
     tick(at(row, READING_CLOCK), time)
+    earlier = row[TIME_BEFORE_REFERENCE]
+    if before == row[REFERENCE_CLOCK] and earlier <= row[READING_CLOCK] < before - _DAY:
+        # The readings carry on from before the last reference, so it was dated ahead.
+        row[REFERENCE_CLOCK] = row[REFERENCE_CLOCK + 1] = earlier
     step, usual = row[READING_CLOCK] - before, row[READING_INTERVAL]
     if step > usual:
         row[READING_INTERVAL] = min(step, 2 * usual)

@@ -8,6 +8,7 @@ from streamer.model import layout as cell
 from streamer.model import textbook
 from streamer.model.adaptive.forecast import forecast, is_extrapolating, is_stale
 from streamer.model.adaptive.learning import learn
+from streamer.model.adaptive.root_free import copy
 from streamer.model.basis import expand, widen_ranges
 from streamer.model.clock import note_reading, since_reference, tick
 from streamer.model.compiled import Cells, at, helper, kernel, source_digest
@@ -16,6 +17,7 @@ from streamer.model.results import CHANGED, EXTRAPOLATING, OK, OUTLIER, STALE, W
 from streamer.model.student import quantile
 
 RECENT_REFERENCES = 100
+OVERLOAD = 1e10
 
 
 @helper
@@ -24,6 +26,17 @@ def _mean_basis(shape: Shape, row: Cells, x: Cells, readings: int, basis: Cells,
         expand(shape, at(x, reading * shape.features), at(row, cell.CENTRES), spare if reading else basis)
         for term in range(shape.terms if reading else 0):
             basis[term] += (spare[term] - basis[term]) / (reading + 1)
+
+
+@helper
+def _overload_ends(shape: Shape, row: Cells, x: Cells) -> bool:
+    """Whether a feature has so far read one huge code, about which this x would lose its digits."""
+    ends = False
+    for feature in range(shape.features):
+        code = abs(row[cell.CENTRES + feature])
+        if code > OVERLOAD and row[shape.lows + feature] == row[shape.highs + feature]:
+            ends |= 0 < 1e6 * abs(x[feature]) < code
+    return ends
 
 
 @helper
@@ -84,14 +97,15 @@ def kernel_for(adaptive: bool) -> Any:
 
             verdict = OK
             if not math.isnan(y):
-                if row[cell.COUNT] == 0 and shape.centred:
+                if shape.centred and (row[cell.COUNT] == 0 or (adaptive and _overload_ends(shape, row, x))):
+                    copy(at(fresh, cell.CENTRES), at(row, cell.CENTRES), shape.width - cell.CENTRES)
                     row[cell.TARGET_CENTRE] = y
                     for feature in range(shape.features):
                         row[cell.CENTRES + feature] = x[feature]
                     if not adaptive:
                         textbook.start(shape, row, spare)
                     _mean_basis(shape, row, x, readings, basis, spare)
-                before = row[cell.REFERENCE_CLOCK]
+                before, row[cell.TIME_BEFORE_REFERENCE] = row[cell.REFERENCE_CLOCK], row[cell.READING_CLOCK]
                 tick(at(row, cell.REFERENCE_CLOCK), row[cell.READING_CLOCK] if math.isnan(time) else time)
                 if adaptive:
                     advance = (row[cell.REFERENCE_CLOCK] - before) / 1000

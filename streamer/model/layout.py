@@ -17,6 +17,7 @@ from streamer.model.spec import ModelSpec
     REFERENCE_CLOCK,
     _,
     READING_INTERVAL,
+    TIME_BEFORE_REFERENCE,  # the readings' clock just before the last reference
     LAST_CHANGE_TIME,
     LAST_VARIANCE,
     LAST_MODEL_VARIANCE,
@@ -28,7 +29,7 @@ from streamer.model.spec import ModelSpec
     RECENT_WEIGHT,
     TARGET_CENTRE,
     CENTRES,
-) = range(17)
+) = range(18)
 
 # The textbook model's own cells.
 RANK, FACTOR = range(2)
@@ -43,6 +44,7 @@ RANK, FACTOR = range(2)
     INFLATION,  # the curve's variance, over what independent references of a steady sensor would leave
     LAST_TARGET,
     RESOLUTION,  # the least step seen in y; negative until some y has been repeated exactly
+    SOUND_NOISE,  # the noise before the last change that found the sensor sound; zero until then
     # A change clears the rest.
     AGE,  # references learned
     WEIGHT,  # of all references in the long memory
@@ -60,8 +62,9 @@ RANK, FACTOR = range(2)
     CALM_NOISE,  # this and the next are held while the alarm is raised
     CALM_CORRELATION,
     MISMATCH,  # the squared residual that has been raising it
+    TRIAL_COUNT,  # references in the trial of a failed sensor
     SCALARS,
-) = range(25)
+) = range(27)
 
 # The adaptive model's warm-up lasts for this many references more than there are terms.
 WARM_UP = 8
@@ -93,6 +96,7 @@ def _adaptive_arrays(terms: int) -> dict[str, int]:
         "gains": terms + 1,  # the correction's weights
         "short_memory": factor_size(terms),
         "correction": factor_size(terms + 1),
+        "trial": factor_size(terms),
     }
 
 

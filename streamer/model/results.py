@@ -73,6 +73,8 @@ class Summary:
     """The health of many keys, a row each. Times are epoch milliseconds by the key's own clock."""
 
     n: Integers
+    failed: NDArray[np.bool_]
+    """Since a change, the sensor has told much less about y than it did before."""
     status: NDArray[np.uint8]
     """This and the next three describe the last reading."""
     predictive_std: Floats

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamer.model import layout as cell
 from streamer.model.adaptive.forecast import MOST_DOF, belief
-from streamer.model.adaptive.verdicts import UNRESOLVED
+from streamer.model.adaptive.verdicts import UNRESOLVED, has_failed
 from streamer.model.basis import expand, uncentring
 from streamer.model.cholesky import diagonal, unpack
 from streamer.model.prior import precision_root, prior_factor
@@ -17,6 +17,8 @@ from streamer.model.spec import ModelSpec
 
 # A term takes part in a dependence among terms if it carries more than this share of it.
 _INVOLVED = 1e-6
+# Noise that is under this share of y's variance is no failure, however much it has grown.
+_HARMLESS = 0.1
 
 
 def rows_of(spec: ModelSpec) -> "Rows":
@@ -60,6 +62,9 @@ class Rows(ABC):
 
     def _extras(self, row: Floats) -> dict[str, float]:
         return {}
+
+    def _failed(self, rows: Floats) -> NDArray[np.bool_]:
+        return np.zeros(len(rows), np.bool_)
 
     def _noise(self, rows: Floats) -> tuple[Floats, Floats]:
         if self._spec.noise_variance is None:
@@ -124,6 +129,7 @@ class Rows(ABC):
             model_std=np.sqrt(figure[cell.LAST_MODEL_VARIANCE]),
             half_width=figure[cell.LAST_HALF_WIDTH],
             noise_std=noise_std,
+            failed=self._failed(rows),
             entropy=np.where(np.isfinite(entropy), entropy, math.nan),
             recent_error=np.sqrt(figure[cell.RECENT_SQUARED_ERROR] / figure[cell.RECENT_WEIGHT]),
             recent_coverage=figure[cell.RECENT_COVERAGE] / figure[cell.RECENT_WEIGHT],
@@ -196,6 +202,12 @@ class _AdaptiveRows(Rows):
     def _log_evidence(self, row: Floats) -> float:
         """The sum of each reference's log predictive density, which is what the evidence is."""
         return float(row[self._shape.own + cell.LOG_EVIDENCE])
+
+    def _failed(self, rows: Floats) -> NDArray[np.bool_]:
+        own = rows[:, self._shape.own :].T
+        unexplained = own[cell.NOISE] * own[cell.WEIGHT] / rows[:, self._shape.spread + self._terms]
+        settled = own[cell.AGE] >= self._terms + cell.WARM_UP
+        return np.asarray(has_failed.py_func(own) & settled & (unexplained > _HARMLESS))  # type: ignore[attr-defined]
 
     def _extras(self, row: Floats) -> dict[str, float]:
         shape, own = self._shape, row[self._shape.own :]

@@ -28,7 +28,10 @@ def find_reasons(
     summary: Columns, silent: NDArray[np.bool_], spec: ModelSpec
 ) -> dict[str, NDArray[np.bool_]]:
     status, settled = summary["status"], summary["n"] >= _FEWEST_REFERENCES
-    too_wide = _starved(summary, spec) if spec.tolerance is None else summary["half_width"] > spec.tolerance
+    if spec.tolerance is None:
+        too_wide = _starved(summary, spec) | summary["failed"]
+    else:
+        too_wide = summary["half_width"] > spec.tolerance
     since_change = summary["last_reading_time"] - summary["last_change_time"]
     return {
         "coverage_lost": settled & (summary["recent_coverage"] < spec.level - _COVERAGE_SHORTFALL),

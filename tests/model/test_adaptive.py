@@ -112,6 +112,15 @@ def test_a_tolerance_alone_decides_what_is_stale(tolerance):
     np.testing.assert_array_equal(predicted.status == "stale", width(predicted) / 2 > tolerance)
 
 
+@pytest.mark.parametrize(("count", "cadence"), [(20, 1), (600, 0.01)])
+def test_a_calibration_of_seconds_goes_stale_without_its_interval_running_away(count, cadence):
+    sensors = steady(100, count + 1, features=1, cadence=cadence)
+    sensors.time[-1] += 30 * DAY
+    predicted = sensors.run(np.arange(count + 1) < count)
+    assert set(predicted.status[:, -1]) == {"stale"}
+    assert np.median(width(predicted)[:, -1]) < 20 * np.median(width(predicted)[:, -2])
+
+
 def test_a_spot_check_after_months_moves_the_offset():
     model, end = calibrated()
     model.update([10, 10, 10], 20 + 6, end + 200 * DAY)
@@ -227,6 +236,35 @@ def test_a_swapped_sensor_is_flagged_and_followed_within_thirty_references(offse
     assert sensors.coverage(predicted, 1030) > 0.93
 
 
+@pytest.mark.parametrize("jitter", [0, 0.1])
+@pytest.mark.parametrize(
+    ("features", "dies", "lasts"), [(1, 500, 8), (1, 0, 200), (3, 500, 24), (3, 500, 900)]
+)
+def test_a_dead_sensors_replacement_is_flagged_and_followed(features, dies, lasts, jitter):
+    sensors, mended = steady(30, dies + lasts + 200, features), dies + lasts
+    sensors.y += 18 * sensors.x[..., 0]
+    sensors.x[:, dies:mended, 0] = jitter * sensors.random.normal(size=(30, lasts))
+    predicted = sensors.run()
+    assert np.all(np.sum(predicted.status[:, mended:] == "changed", axis=1) == 1)
+    assert np.all(np.any(predicted.status[:, :mended] == "changed", axis=1) == bool(dies))
+    assert sensors.rmse(predicted, mended + 30, mended + 60) < 1.3
+    assert sensors.coverage(predicted, mended + 30) > 0.93
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_a_sensor_that_says_little_about_y_is_not_taken_for_a_mended_one(correlation):
+    sensors = steady(100, 2000, features=1, correlation=correlation)
+    sensors.y -= 1.95 * sensors.x[..., 0]
+    assert np.mean(sensors.run().status == "changed") < 1e-4
+
+
+@pytest.mark.parametrize(("code", "count"), [(9.9e37, 1), (-3.4e38, 3), (1e18, 300)])
+def test_an_overload_code_in_the_first_readings_leaves_no_trace(code, count):
+    sensors = steady(10, count + 100)
+    sensors.x[:, :count, 1] = code
+    assert sensors.rmse(sensors.run(), count + 30) < 1.1
+
+
 @pytest.mark.parametrize("step", [1, 2, 4])
 def test_a_small_step_is_followed_too(step):
     sensors = steady(30, 1060)
@@ -283,6 +321,29 @@ def test_one_time_in_1970_or_2099_loses_nothing_and_stops_no_clock(wrong_time, p
     np.testing.assert_array_equal(
         predicted.reference_age[:, start + 1 :], clean.reference_age[:, start + 1 :]
     )
+
+
+def test_a_last_reference_that_is_dated_months_ahead_does_not_stop_the_interval_widening():
+    sensors, references = steady(3, 3000), np.arange(3000) < 500
+    clean = sensors.run(references)
+    sensors.time[499] += 300 * DAY
+    predicted = sensors.run(references)
+    np.testing.assert_allclose(predicted.reference_age[:, 503:], clean.reference_age[:, 503:], atol=HOUR)
+    assert np.all(width(predicted)[:, -1] > 1.5 * width(predicted)[:, 510])
+
+
+def test_older_readings_sent_after_a_calibration_do_not_age_it():
+    model, end = calibrated()
+    model.update(np.full((5, 3), 10), None, START - 30 * DAY + HOUR * np.arange(5))
+    assert model.predict([10, 10, 10], end + HOUR).reference_age == HOUR
+
+
+@pytest.mark.parametrize("features", [1, 3])
+def test_a_half_life_shorter_than_the_references_cadence_keeps_an_honest_interval(features):
+    sensors = steady(20, 200, features, cadence=7 * DAY)
+    predicted = sensors.run(half_life=DAY)
+    assert sensors.coverage(predicted, 20) > 0.94
+    assert sensors.rmse(predicted, 20) < 1.5
 
 
 @pytest.mark.parametrize(("cadence", "half_life"), [(HOUR, 50 * HOUR), (None, 50)])

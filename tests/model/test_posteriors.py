@@ -131,7 +131,7 @@ def test_the_summary_agrees_with_the_last_prediction_and_the_posterior(adaptive)
     assert summary.recent_coverage[0] == pytest.approx(0.95, abs=0.04)
     assert (summary.last_reference_time[0], summary.last_reading_time[0]) == (time[-2], time[-1])
     assert summary.reading_interval[0] == 3600
-    assert np.isnan([column[1] for column in astuple(summary)[2:]]).all()
+    assert np.isnan([column[1] for column in astuple(summary)[3:]]).all()
     np.testing.assert_array_equal(posteriors.feature_ranges(0)[1:], [x[:-1].min(axis=0), x[:-1].max(axis=0)])
 
 
@@ -154,7 +154,7 @@ def test_growing_keeps_rows_and_clearing_makes_them_fresh():
 
 
 def test_a_row_of_four_terms_is_about_a_kilobyte():
-    assert fleet(features=("a", "b", "c")).width * 8 < 1150
+    assert fleet(features=("a", "b", "c")).width * 8 < 1200
 
 
 @pytest.mark.parametrize(

@@ -67,3 +67,14 @@ def test_the_fleet_is_sorted_by_reason_and_then_by_error():
     assert [sensor["key"] for sensor in fleet["sensors"]] == ["lying", "wide", "stopped", "rough", "quiet"]
     assert fleet["attention"] == dict(zip(REASONS, [1, 1, 1, 0], strict=True))
     assert fleet["in_need"] == 3
+
+
+def test_a_dead_sensor_needs_recalibration_for_as_long_as_it_is_dead():
+    rig = Rig()
+    rig.feed(["alive", "dead"], 200, interval=3600)
+    readings = rig.readings(["alive", "dead"] * 200, np.repeat(3600 * np.arange(200, 400), 2))
+    readings.x[1::2] = 0
+    rig.commit(readings)
+    assert reasons(rig) == {"dead": ["needs_recalibration"]}
+    rig.feed(["alive", "dead"], 100, start=3600 * 400, interval=3600)
+    assert reasons(rig) == {}

@@ -16,6 +16,9 @@ PERSISTENCE_DOUBT = 10
 # Steps in which recent residuals, and the short memory, go out of date.
 RESIDUAL_LIFETIME = 64
 DEPARTURE_LIFETIME = 20
+# Past this many times the calibration's span, drift that was not clearly shown grows only as a logarithm:
+# a calibration that took a minute does not make a sensor age by the minute.
+FAR_HORIZON = 30.0
 # An interval is stale once time has made it this many times as wide, unless a tolerance is set.
 STALE_WIDTH = 2
 
@@ -87,16 +90,18 @@ def _drift(shape: Shape, own: Cells, elapsed: float, steps: float, exposed: floa
     span = max(own[cell.SPAN], own[cell.CADENCE]) if own[cell.CADENCE] else own[cell.AGE]
     horizon, distance = elapsed / span, min(influence * own[cell.WEIGHT] / shape.terms, 100.0)
     # Every sensor is assumed to drift: mostly early on, and more at an x far from the middle.
-    assumed = exposed * (0.8 + 0.2 * distance) * horizon / math.sqrt(horizon + 0.06)
-    assumed += 0.2 * (own[cell.STEP_NOISE] or own[cell.NOISE]) * horizon
+    ageing = horizon if horizon < FAR_HORIZON else FAR_HORIZON * (1 + math.log(horizon / FAR_HORIZON))
+    assumed = exposed * (0.8 + 0.2 * distance) * ageing / math.sqrt(ageing + 0.06)
+    assumed += 0.2 * (own[cell.STEP_NOISE] or own[cell.NOISE]) * ageing
     recent = 1.5 * own[cell.DEPARTURE] * (1 - _fade(steps, DEPARTURE_LIFETIME))
     # A random walk adds variance in proportion to time, and a trend to its square. Each counts only as
     # far as it stands out from what correlated noise would show.
     noise = own[cell.NOISE] * redundancy(own[cell.CORRELATION])
     by_chance = 0.7 * noise * shape.terms / short_memory(shape) / (own[cell.WANDER] + NOTHING)
-    walk = 4 * horizon * own[cell.WANDER] / (1 + by_chance * by_chance)
+    proven = horizon if own[cell.AGE] > short_memory(shape) else ageing
+    walk = 4 * (proven if by_chance < 1 else ageing) * own[cell.WANDER] / (1 + by_chance * by_chance)
     trend = own[cell.TREND] * own[cell.TREND] - 9 * noise / own[cell.WEIGHT]
-    reach = 4 * horizon * own[cell.WEIGHT] / own[cell.AGE]
+    reach = 4 * proven * own[cell.WEIGHT] / own[cell.AGE]
     return float(assumed + recent + walk + (trend * reach * reach if trend > 0 else 0.0))
 
 

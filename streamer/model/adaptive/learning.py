@@ -13,6 +13,7 @@ from streamer.model.adaptive.curve import (
     short_memory,
 )
 from streamer.model.adaptive.forecast import Forecast
+from streamer.model.adaptive.repair import is_on_trial, passes_trial
 from streamer.model.adaptive.root_free import absorb, clear, copy, dot, soften, solve
 from streamer.model.adaptive.verdicts import begin_again, judge, note_resolution
 from streamer.model.adaptive.warm_up import warm_up
@@ -136,7 +137,7 @@ def _follow(
 @helper
 def _has_overflowed(shape: Shape, row: Cells) -> bool:
     """An infinity anywhere in a factor reaches its weights or its last cell."""
-    total = row[shape.previous - 1] + row[shape.correction - 1] + row[shape.width - 1] + row[shape.gains]
+    total = row[shape.previous - 1] + row[shape.correction - 1] + row[shape.trial - 1] + row[shape.gains]
     finite = abs(total) < math.inf
     for index in range(shape.own, shape.spread):
         finite &= abs(row[index]) < math.inf
@@ -166,13 +167,20 @@ def learn(
     if not believed:
         own[cell.UNLEARNED] += advance
         return OUTLIER
+    if verdict != CHANGED and not is_warming_up(shape, row):
+        if not is_on_trial(shape, row):
+            own[cell.TRIAL_COUNT] = 0.0
+        elif passes_trial(shape, row, reference, at(signals, shape.terms + 2)):
+            verdict = CHANGED
     if verdict == CHANGED:
         begin_again(shape, row)
 
     warming_up = is_warming_up(shape, row)
     kept = 1.0 if warming_up else 1 - 1 / long_memory(own[cell.AGE])
-    if shape.half_life > 0:
-        kept = max(0.5 ** ((advance + own[cell.UNLEARNED]) / shape.half_life), 1e-6)
+    if shape.half_life > 0 and not warming_up:
+        # A memory of fewer references than terms could tell neither the curve nor the noise.
+        half_life = max(shape.half_life, shape.terms * own[cell.CADENCE])
+        kept = max(0.5 ** ((advance + own[cell.UNLEARNED]) / half_life), 1e-6)
     remote = expected.unseen or expected.leverage > REMOTE
     if not late:
         _keep_time(own, abs(gap), kept)

@@ -1,6 +1,7 @@
 """One surprising reference is an outlier; a run of them is a change."""
 
 import math
+from typing import Any
 
 from streamer.model import layout as cell
 from streamer.model.adaptive.curve import redundancy
@@ -19,6 +20,8 @@ MOST_SURPRISE = 6.0
 ALARM_LEVEL = 28
 # After a change, the old noise counts for this many references.
 CARRIED_DOF = 4.0
+# A sensor has failed while a change has left its noise's variance this many times what it was.
+FAILED_NOISE = 4.0
 # The resolution of a y that has never moved.
 UNRESOLVED = 1e150
 
@@ -36,6 +39,11 @@ def coarseness(own: Cells) -> float:
     """The variance that rounding gives a y reported in whole steps. A flip of one step is never wild."""
     step = own[cell.RESOLUTION]
     return step * step / 12 if 0 < step < UNRESOLVED else 0.0
+
+
+@helper
+def has_failed(own: Cells) -> Any:
+    return (own[cell.SOUND_NOISE] > 0) & (own[cell.NOISE] > FAILED_NOISE * own[cell.SOUND_NOISE])
 
 
 @helper
@@ -69,6 +77,8 @@ def judge(shape: Shape, row: Cells, expected: Forecast, error: float, residual: 
         own[cell.MISMATCH] = (own[cell.MISMATCH] + mismatch) / 2 if own[cell.ALARM] else mismatch
     own[cell.ALARM] = max(own[cell.ALARM] + surprise - 1, 0.0)
     if own[cell.ALARM] > ALARM_LEVEL:
+        if not has_failed(own):
+            own[cell.SOUND_NOISE] = own[cell.NOISE]
         return CHANGED, True
     wildness = error * error / (WILD * caution(dof) * max(expected.variance, coarseness(own)))
     if wildness <= 1:
