@@ -96,7 +96,7 @@ def _learn_with_checkpoints(pipeline: Pipeline, resumption: Resumption, *, live:
                 resumption.save(pipeline.checkpoint(), unterminated=batch.unterminated)
                 due = start + 10 * (time.monotonic() - start)
     if resumption.skipped:
-        log.info("passed over the first %d readings, which were learned before", resumption.skipped)
+        log.info("passed over %d readings, which were learned before", resumption.skipped)
 
 
 def _publish(pipeline: Pipeline, readings: Readings) -> None:

@@ -167,3 +167,12 @@ def test_a_reference_file_may_come_before_after_or_again(config, tmp_path):
             command("replay", config, *run, "--state", tmp_path / order)
     assert len({posteriors(config, tmp_path / order) for order in orders}) == 1
     assert command("state", "show", config, "a", "--state", tmp_path / "again").lines[0]["n"] == 20
+
+
+@pytest.mark.parametrize("block", [300, 1 << 20])
+def test_an_export_with_the_newest_first_learns_only_what_was_added_at_its_top(replay, monkeypatch, block):
+    monkeypatch.setattr("streamer.events.lines.BLOCK_BYTES", block)
+    rows = csv_rows(400)
+    for start, stop in (0, 100), (100, 250), (250, 250), (250, 400):
+        times = [line["time"] // 1000 for line in replay(*rows[:stop][::-1]).lines]
+        assert times == [int(row.split(",")[1]) for row in rows[start:stop][::-1]]
