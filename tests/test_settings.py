@@ -61,3 +61,18 @@ def test_a_configuration_error_exits_with_2_and_quotes_no_secret(tmp_path):
     done = streamer("check", tmp_path / "config.toml", status=2)
     assert "kafka.password: unknown setting" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_a_variable_for_a_misspelled_section_is_refused(load, monkeypatch):
+    monkeypatch.setenv("STREAMER_PORT", "tcp://10.0.0.1:9464")
+    load('name = "a"')
+    monkeypatch.setenv("STREAMER_MODLE__DEGREE", "2")
+    with pytest.raises(ConfigurationError, match="STREAMER_MODLE__DEGREE"):
+        load('name = "a"')
+
+
+def test_a_zone_for_the_readings_alone_is_pointed_out(load, caplog):
+    load('name = "a"\ninput.timezone = "+01:00"\nreference.input.timezone = "UTC"')
+    assert not caplog.text
+    load('name = "a"\ninput.timezone = "+01:00"\n[reference]')
+    assert "reference.input.timezone" in caplog.text

@@ -5,6 +5,7 @@ that could be read either way wait for that proof. Without it they are not read 
 """
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ MAX_WAITING_ROWS = 200_000
 
 # A vote, so that one mistyped cell does not decide for a whole file.
 _VOTERS = 100
+_SHORT_DATE = re.compile(r"\d\d[/.]\d\d?[/.]\d\d\b")
 _SERIAL_DAYS = (36526, 55154)  # the years 2000 to 2050, in a spreadsheet
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,9 @@ class Conventions:
         self._separator = separator
         self._order: DateOrder | None = None
         self._dates_to_try = 0 if options.time_format or options.time_unit else _VOTERS
+        self._first_record = True
+        self._short_dates: dict[str, None] | None = None if options.time_format else {}
+        """The first distinct dates, while each has had two digits for its year."""
         self._decimal_doubt: str | None = None
         self._order_doubt: str | None = None
 
@@ -45,6 +50,12 @@ class Conventions:
                 self._vote_on_decimal(table)
             if self._dates_to_try and not self._order:
                 self._vote_on_order(table)
+            if self._first_record and table.schemaless and len(table):
+                self._first_record = False
+                present = [name for name in self._layout.key if table.cell(name, 0) is not None]
+                self._layout = self._layout if self._layout.references else self._layout.keyed_by(present)
+            if self._short_dates is not None and len(table):
+                self._refuse_year_first(table)
             if self._layout.lists is None and self._layout.features:
                 self._layout = replace(self._layout, lists=RecordReader(self._layout).list_lengths(table))
             waiting.append(table)
@@ -115,6 +126,20 @@ class Conventions:
                 )
             elif text[:1].isdigit() and not self._order_doubt:
                 self._dates_to_try -= 1
+
+    def _refuse_year_first(self, table: Table) -> None:
+        """By custom 24/01/15 ends with its year, but not if the next date is 24/01/16."""
+        name, dates = self._layout.options.time[0], self._short_dates or {}
+        texts = [cell for cell in table.columns[name] if isinstance(cell, str)]
+        dates |= dict.fromkeys(date[0] for date in map(_SHORT_DATE.match, texts) if date)
+        self._short_dates = dates if len(dates) == 1 else None
+        if len(dates) > 1:
+            one, other = islice(dates, 2)
+            if one[:2] == other[:2] and one[-2:] != other[-2:]:
+                raise ConfigurationError(
+                    f"{name} goes from {one} to {other}, so the year may be first; "
+                    f'set {self._layout.section}.time_format, as "%y/%m/%d %H:%M"'
+                )
 
     def _refuse_serial_days(self, first_time: str, line: int) -> None:
         if _SERIAL_DAYS[0] <= (spelled_number(first_time.replace(",", "."), ".") or 0) < _SERIAL_DAYS[1]:

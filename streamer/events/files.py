@@ -74,7 +74,9 @@ def _tables(stream: io.BufferedReader, path: Path, layout: Layout) -> Iterator[t
 
         parquet = ParquetReader(stream, layout)
         with _progress(path, parquet.rows, " rows") as advance:
-            for table, reader in Conventions(layout).settle(parquet.tables(), live=False):
+            for table, reader in Conventions(layout.keyed_by(parquet.fields)).settle(
+                parquet.tables(), live=False
+            ):
                 yield table, reader
                 advance(table.origins[-1] if table.origins else 0)
         return
@@ -98,9 +100,7 @@ def _text_tables(
     if not suffixes & _CSV_SUFFIXES and (suffixes & _JSON_SUFFIXES or begins_as_json):
         return Conventions(layout).settle(_json_tables(blocks, layout), live=size is None)
     header, blocks = find_header(blocks, layout)
-    # In a file that has the column, an empty key is a fault and not the stream "default".
-    if not layout.key_required and (named := [name for name in layout.key if name in header.positions]):
-        layout = replace(layout, key=(named[0],), key_required=True)
+    layout = layout.keyed_by(header.positions)
     layout = replace(layout, totals=layout.options.time[0] in header.positions)
     conventions = Conventions(layout, header.separator)
     tables = DelimitedReader(header, layout, conventions).tables(blocks, size)

@@ -53,7 +53,7 @@ def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:
         )
     if "bad_time" in reasons and reasons <= {"bad_time", "missing_feature", "out_of_range"}:
         reject = next(reject for reject in rejects if reject.reason == "bad_time")
-        raise ConfigurationError(f"no time can be read; line {reject.origin}: {reject.detail}")
+        raise ConfigurationError(f"no time can be used; line {reject.origin}: {reject.detail}")
     cells = [(table, row) for table, _ in batches if table.schemaless for row in range(len(table))]
     for name, setting in layout.needed.items():
         if (

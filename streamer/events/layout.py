@@ -1,7 +1,8 @@
 """Which fields to take from a record, and the stated limits on input."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Self
 
 from streamer.errors import ConfigurationError
@@ -32,6 +33,8 @@ class Layout:
     """As in `Settings`."""
     site: str | None = None
     end: tuple[str, ...] = ()
+    longest: float = inf
+    """Of a reference's own period, in milliseconds."""
     references: bool = False
     default_key: str | None = None
     """For a record that names none at all."""
@@ -59,6 +62,8 @@ class Layout:
         if settings.reference is None:
             raise ConfigurationError("--reference needs a [reference] section in the configuration")
         options = settings.reference.input
+        if "missing" not in options.model_fields_set:
+            options = options.model_copy(update={"missing": settings.input.missing})
         return cls(
             section="reference.input",
             options=options,
@@ -69,6 +74,7 @@ class Layout:
             key_required=options.key is not None,
             time_required=True,
             end=options.end or (),
+            longest=1000 * (settings.reference.period + settings.reference.max_delay),
             references=True,
             default_key=settings.reference.site_name,
         )
@@ -76,6 +82,11 @@ class Layout:
     def in_file(self) -> Self:
         """A row has no message key, so the column "key" stands in for it."""
         return replace(self, key=self.key if self.key_required else (*self.key, "key"))
+
+    def keyed_by(self, fields: Container[str]) -> Self:
+        """In a file that has the key's field, a record without it is a fault and not the stream "default"."""
+        named = [] if self.key_required else [name for name in self.key if name in fields]
+        return replace(self, key=(named[0],), key_required=True) if named else self
 
     @property
     def labels(self) -> tuple[str, ...]:

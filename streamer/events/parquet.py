@@ -33,6 +33,8 @@ class ParquetReader:
         positions = match_columns(schema.names, layout.fields)
         refuse_repeats(schema.names, positions)
         self._columns = {name: schema.names[position] for name, position in positions.items()}
+        self.fields = positions.keys()
+        """Those of the layout's that are columns."""
         nested = {column.name for column in schema if pa.types.is_nested(column.type)}
         paths = [name for name in (*layout.fields, layout.options.records or "") if name not in positions]
         roots = {path: root for path in paths if (root := re.split(r"[.\[]", path)[0]) in nested}
@@ -68,6 +70,11 @@ class ParquetReader:
         if pa.types.is_timestamp(kind):
             texts = np.datetime_as_string(column.to_numpy(zero_copy_only=False)).tolist()
             cells = [None if text == "NaT" else text + "+00:00" * bool(kind.tz) for text in texts]
+        elif pa.types.is_duration(kind):
+            cells = column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
+        elif pa.types.is_float32(kind) and name not in layout.labels:
+            # As it prints, so that -999.9 is the number in the configuration and in the same rows as CSV.
+            cells = column.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
         elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and name not in layout.labels:
             cells = column.to_numpy(zero_copy_only=False).astype(np.float64)
         elif pa.types.is_temporal(kind) or pa.types.is_decimal(kind):

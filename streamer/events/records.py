@@ -304,6 +304,9 @@ class RecordReader:
         end = self._moments(verdicts, self._layout.end)
         for row in verdicts.open_rows(end <= time):
             verdicts.reject_cells(row, "bad_time", self._layout.end, "is not after the record's time")
+        for row in verdicts.open_rows(end > time + self._layout.longest):
+            cause = "ends a period longer than readings are held for; set reference.period to the longest"
+            verdicts.reject_cells(row, "bad_time", self._layout.end, cause)
         return end
 
 

@@ -1,7 +1,7 @@
 """The ways in which people and devices write a date and a time."""
 
 import re
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
 from typing import Literal
 
@@ -119,7 +119,13 @@ def parse_by_pattern(text: str, pattern: str) -> datetime:
             return datetime.combine(_strptime(day, halves[0]), _strptime(clock, halves[1]).time())
         except ValueError:
             pass
-    return datetime.strptime(text, pattern)
+    moment = datetime.strptime(text, pattern)
+    if "%Z" not in pattern or moment.tzinfo:
+        return moment
+    # strptime passes over a zone's name, and knows only these two and the machine's own.
+    if not re.search("utc|gmt", text, re.IGNORECASE):
+        raise ValueError(text)
+    return moment.replace(tzinfo=UTC)
 
 
 @lru_cache(maxsize=8)

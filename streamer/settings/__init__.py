@@ -1,7 +1,10 @@
 """The configuration: a TOML file, overridden by `STREAMER_...` environment variables."""
 
+import logging
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from datetime import UTC
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -17,6 +20,8 @@ from streamer.settings.kafka import KafkaSettings
 from streamer.settings.model import ModelSettings
 from streamer.settings.reference import ReferenceSettings
 from streamer.settings.section import TopicName
+
+log = logging.getLogger(__name__)
 
 
 class Settings(BaseSettings):
@@ -80,10 +85,21 @@ class Settings(BaseSettings):
         _ = self.spec
         if self.reference:
             self.reference.stays(self.input.zone)
+            if self.input.zone is not UTC and "timezone" not in self.reference.input.model_fields_set:
+                log.warning(
+                    "input.timezone is %s, but reference times with no offset are read as UTC: "
+                    "set reference.input.timezone to say which is meant",
+                    self.input.timezone,
+                )
         return self
 
 
 def load_settings(path: Path) -> Settings:
+    # Only names with a section are ours for certain: Kubernetes sets STREAMER_PORT for a service.
+    for name in os.environ:
+        section, nested, _ = name.lower().removeprefix("streamer_").partition("__")
+        if name.lower().startswith("streamer_") and nested and section not in Settings.model_fields:
+            raise ConfigurationError(f"{name}: unknown setting")
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         # BaseSettings would take these for its own options.

@@ -87,6 +87,11 @@ class RecordSettings(Section):
                 raise ValueError('write a strptime pattern with a year, such as "%d/%m/%Y %H:%M"')
         return pattern
 
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _one_code_as_a_list(cls, codes: object) -> object:
+        return [codes] if isinstance(codes, str | int | float) else codes
+
     @field_validator("missing")
     @classmethod
     def _numbers_as_numbers(cls, codes: tuple[float | str, ...]) -> tuple[float | str, ...]:
@@ -115,6 +120,14 @@ class RecordSettings(Section):
             for name in nested:
                 flat.update({f"{name}.{inner}": value for inner, value in flat.pop(name).items()})
         return flat
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _one_value_each(cls, table: object) -> object:
+        for name, value in table.items() if isinstance(table, dict) else ():
+            if isinstance(value, list):
+                raise ValueError(f"give {name} one value, not a list")
+        return table
 
     @field_validator("ranges")
     @classmethod

@@ -15,7 +15,8 @@ import pytest
 from streamer.errors import ConfigurationError, StreamerError
 from streamer.events import lines
 from streamer.events.files import read_file
-from streamer.events.layout import MAX_MESSAGE_BYTES
+from streamer.events.layout import MAX_MESSAGE_BYTES, Layout
+from streamer.settings import Settings
 from tests.events.support import layout_of, read, reasons, rows
 from tests.support import ROOT
 
@@ -239,3 +240,33 @@ def test_parquet_that_does_not_fit_or_is_cut_short_is_one_error(tmp_path):
         parquet(tmp_path, {"raw": [1]})
     with pytest.raises(StreamerError, match="not a whole Parquet file"):
         read(tmp_path, (tmp_path / "data").read_bytes()[:-20], "cut.parquet")
+
+
+def test_parquet_reads_single_precision_as_it_prints_and_durations_as_seconds(tmp_path):
+    y, time = pa.array([0.1, -999.9], pa.float32()), pa.array([5000, 6000], pa.duration("ms"))
+    batches = parquet(tmp_path, {"x": [1, 2], "y": y, "time": time}, missing=[-999.9])
+    assert rows(*batches) == [("default", 5000, [1], 0.1), ("default", 6000, [2], None)]
+
+
+def test_a_record_without_the_key_that_its_file_has_is_rejected(tmp_path):
+    assert reasons(*parquet(tmp_path, {"key": ["a", None], "x": [1, 2]})) == [(2, "no_key")]
+    assert reasons(*read(tmp_path, '{"key":"a","x":1}\n{"x":2}\n', "data.jsonl")) == [(2, "no_key")]
+
+
+def test_short_dates_that_count_up_at_their_end_are_not_taken_to_end_with_the_year(tmp_path, any_blocks):
+    with pytest.raises(ConfigurationError, match="the year may be first"):
+        read(tmp_path, "time,x\n24/01/15 10:00,1\n24/01/15 11:00,1\n24/01/16 10:00,1\n")
+    assert len(rows(*read(tmp_path, "time,x\n31/12/15 10:00,1\n01/01/16 10:00,1\n"))) == 2
+
+
+def test_a_time_that_names_utc_is_not_read_in_the_configured_zone(tmp_path):
+    options = {"time_format": "%Y-%m-%d %H:%M %Z", "timezone": "-05:00"}
+    assert rows(*read(tmp_path, "time,x\n1970-01-02 00:00 UTC,1\n", **options))[0][1] == 86_400_000
+
+
+def test_references_share_the_inputs_missing_codes_and_may_not_outlast_its_readings(tmp_path):
+    settings = Settings(name="test", input={"missing": -200}, reference={"input": {"end": "end"}})
+    text = "time,end,y\n2024-01-01,2024-01-02,-200\n2024-01-01,2024-01-02,1\n2024-01-02,2024-01-09,2\n"
+    (batch,) = read(tmp_path, text, layout=Layout.of_references(settings))
+    assert batch.readings.y.tolist() == [1]
+    assert "reference.period" in batch.rejects[0].detail
