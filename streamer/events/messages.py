@@ -160,7 +160,7 @@ def _without(items: list[Any], positions: dict[int, Reject]) -> list[Any]:
 
 
 def _take(items: Sequence[Any], positions: Sequence[int]) -> list[Any]:
-    return [items[position] for position in positions]
+    return list(map(items.__getitem__, positions))
 
 
 def _spread(table: Table, values: list[Any]) -> tuple[list[Any], list[int]]:

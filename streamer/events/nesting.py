@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.events.layout import MAX_NESTING
-from streamer.model.compiled import kernel
+from streamer.model.compiled import helper, kernel
 
-_QUOTE, _BACKSLASH, _OPEN, _CLOSE = b'"\\{}'
+_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _COMMA, _SPACE = b'"\\{}, '
 _SQUARE_TO_CURLY = 0x20
 
 
@@ -15,6 +15,17 @@ def too_deep(values: list[bytes], sizes: NDArray[np.int64]) -> list[int]:
     text = np.frombuffer(b"".join(values), np.uint8)
     positions: list[int] = _flag_too_deep(text, sizes, MAX_NESTING).nonzero()[0].tolist()
     return positions
+
+
+@helper
+def _neighbours(message: NDArray[np.uint8]) -> int:
+    """How often an object opens just after one has closed, and so lies no deeper than that one."""
+    count = 0
+    for index in range(len(message) - 3):
+        parted = (message[index] == _CLOSE) & (message[index + 1] == _COMMA)
+        spaced = (message[index + 2] == _SPACE) & (message[index + 3] == _OPEN)
+        count += parted & ((message[index + 2] == _OPEN) | spaced)
+    return count
 
 
 @kernel
@@ -28,7 +39,7 @@ def _flag_too_deep(text: NDArray[np.uint8], sizes: NDArray[np.int64], limit: int
         opened = 0
         for index in range(len(message)):
             opened += (message[index] | _SQUARE_TO_CURLY) == _OPEN
-        if opened <= limit or len(message) <= 2 * limit:
+        if opened <= limit or len(message) <= 2 * limit or opened - _neighbours(message) <= limit:
             continue
         depth, in_string, escaped = 0, False, False
         for byte in message:

@@ -11,6 +11,8 @@ _ASK_INTERVAL = 0.1
 _MERGE_INTERVAL = 0.02
 _BYTES_PER_RECORD = 32
 """About the least input that makes one record of output."""
+_PORTION_BYTES = 800_000
+"""Small enough that the loop and the model's thread seldom wait for each other."""
 
 
 class Goal:
@@ -54,14 +56,15 @@ class Intake:
 
     def __init__(self, client: Client, topics: Topics, positions: Offsets) -> None:
         self._client = client
-        self._topics = topics
+        self.topics = topics
         commands = [place for place in positions if place.topic == topics.commands]
         references = topics.places(topics.reference) if topics.reference else []
         self._waits = deque(
             [(Goal(client, commands), topics.events), (Goal(client, references), topics.input)]
         )
         self._pending: deque[Batch] = deque()
-        self._portion_bytes = client.records_per_second // 4 * _BYTES_PER_RECORD
+        self._second_bytes = client.records_per_second * _BYTES_PER_RECORD
+        self._portion_bytes = min(self._second_bytes // 4, _PORTION_BYTES)
         self._end_waits(positions)
         self._reader = self._open(positions)
 
@@ -81,8 +84,8 @@ class Intake:
     def _open(self, positions: Offsets) -> Reader:
         held = {topic for _, topic in self._waits}
         starts = {place: at for place, at in positions.items() if place.topic not in held}
-        merged = {place: at for place, at in starts.items() if self._topics.merges(place)}
-        self._merge = Merge(self._client, merged, self._portion_bytes * 4)
+        merged = {place: at for place, at in starts.items() if self.topics.merges(place)}
+        self._merge = Merge(self._client, merged, self._second_bytes)
         return self._client.reader(starts)
 
     def upcoming(self, seconds: float) -> Place | None:
@@ -91,8 +94,8 @@ class Intake:
             self._pending += self._merge.take_slice()
         if not self._pending:
             batches = self._reader.read(min(seconds, _MERGE_INTERVAL) if self._merge else seconds)
-            for batch in sorted(batches, key=lambda batch: batch.place.topic == self._topics.input):
-                if self._topics.merges(batch.place):
+            for batch in sorted(batches, key=lambda batch: batch.place.topic == self.topics.input):
+                if self.topics.merges(batch.place):
                     self._merge.add(batch)
                 else:
                     self._pending.append(batch)
@@ -117,7 +120,7 @@ class Intake:
     @property
     def in_slice(self) -> bool:
         """Whether the next batch belongs to a slice of merged partitions, which is routed whole."""
-        return bool(self._pending) and self._topics.merges(self._pending[0].place)
+        return bool(self._pending) and self.topics.merges(self._pending[0].place)
 
     def close(self) -> None:
         self._reader.close()

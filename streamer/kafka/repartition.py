@@ -20,6 +20,7 @@ from streamer.kafka.log import read_range
 from streamer.kafka.placement import PARTITIONERS, name_the_partitioner
 from streamer.kafka.progress import Origin, Progress
 from streamer.kafka.restore import restore
+from streamer.kafka.sideline import Sideline
 from streamer.kafka.store import KafkaStore
 from streamer.kafka.task import Task
 from streamer.kafka.topics import Topics
@@ -125,8 +126,10 @@ class _Move:
     def _learn(self, writer: Writer, batch: Batch) -> None:
         topics = self._store.topics
         task = Task(self._settings, topics, batch.place.partition, self._pipeline, {})
-        task.consume(batch, batch.values())
-        for output in task.result().outputs:
+        with Sideline() as sideline:
+            task.consume(batch, batch.values(), sideline)
+            outputs = task.result().outputs
+        for output in outputs:
             if output.place.topic == topics.state:
                 self._changed.update(name for name in output.keys if isinstance(name, bytes))
             else:

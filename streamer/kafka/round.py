@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from streamer.kafka.intake import Intake
 from streamer.kafka.lists import ListFinder
+from streamer.kafka.sideline import Sideline
 from streamer.kafka.task import Output, Task
-from streamer.kafka.topics import Topics
 
 _IDLE_SECONDS = 0.19
 _FETCH_SECONDS = 0.02
@@ -37,15 +37,20 @@ class Round:
     """Works while it is iterated, so that the client sends one batch's output during the next batch."""
 
     def __init__(
-        self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int, lists: ListFinder
+        self,
+        intake: Intake,
+        owned: Mapping[int, Task],
+        most_records: int,
+        lists: ListFinder,
+        sideline: Sideline,
     ) -> None:
         self.tasks: set[Task] = set()
         """Those that have moved."""
         self.records = 0
         """Of output so far."""
         self._oldest_ms = math.inf
-        self._lists = lists
-        self._rest = self._work(intake, topics, owned, most_records)
+        self._intake, self._owned, self._lists, self._sideline = intake, owned, lists, sideline
+        self._rest = self._work(most_records)
         self.first = next(self._rest, [])
         """The first batch's output. It is made before the transaction opens, since it may take long."""
 
@@ -59,31 +64,33 @@ class Round:
         """The age in seconds of the oldest message."""
         return time.time() - self._oldest_ms / 1000 if self._oldest_ms < math.inf else None
 
-    def _work(
-        self, intake: Intake, topics: Topics, owned: Mapping[int, Task], most_records: int
-    ) -> Iterator[list[Output]]:
-        wait, deadline = _IDLE_SECONDS, math.inf
+    def _work(self, most_records: int) -> Iterator[list[Output]]:
+        intake, wait, deadline = self._intake, _IDLE_SECONDS, math.inf
         # What the last round left over is the tail of a full read.
         brought = _BACKLOG_MESSAGES if intake.has_pending else 0
         while intake.in_slice or (self.records < most_records and time.monotonic() < deadline):
             if (place := intake.upcoming(wait)) is None:
                 return
-            if place.topic == topics.commands and self.tasks:
+            if place.topic == intake.topics.commands and self.tasks:
                 return  # A command's output has no bound, so it must be `first`.
-            batch, values = intake.take()
-            self._lists.vet(batch, values)
-            task = owned[topics.owner(place)]
-            self.tasks.add(task)
-            if values and (timestamp := batch.get.timestamp(batch.messages[0])) > 0:
-                self._oldest_ms = min(self._oldest_ms, timestamp)
-            task.consume(batch, values)
-            outputs = task.take_outputs()
-            made = sum(len(output.values) for output in outputs)
-            self.records += made
-            brought += max(made, len(values))
+            brought += self._consume(self._owned[intake.topics.owner(place)])
             deadline = min(deadline, time.monotonic() + _LONGEST_SECONDS)
-            yield outputs
+            yield [output for task in self.tasks for output in task.take_outputs()]
             if not intake.has_pending:
                 if brought < _BACKLOG_MESSAGES:
                     return
                 wait, brought = _FETCH_SECONDS, 0
+
+    def _consume(self, task: Task) -> int:
+        """Give the next batch to its task, and return its size in messages or in records."""
+        batch, values = self._intake.take()
+        self._lists.vet(batch, values)
+        if values and (timestamp := batch.get.timestamp(batch.messages[0])) > 0:
+            self._oldest_ms = min(self._oldest_ms, timestamp)
+        before = task.untaken
+        task.consume(batch, values, self._sideline)
+        if not self.tasks:
+            task.finish()
+        self.tasks.add(task)
+        self.records += (made := task.untaken - before)
+        return max(made, len(values))

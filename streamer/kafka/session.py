@@ -10,6 +10,7 @@ from streamer.kafka.lists import ListFinder
 from streamer.kafka.membership import Membership
 from streamer.kafka.restore import Pulse, await_earlier_owners, restore
 from streamer.kafka.round import Pace, Round
+from streamer.kafka.sideline import Sideline
 from streamer.kafka.task import Output, Result, Task
 from streamer.kafka.topics import Topics
 from streamer.monitor.board import Board
@@ -45,6 +46,7 @@ class Session(Closing):
         self._board = board
         self._transactional_id = transactional_id
         self._pulse = pulse
+        self._sideline = Sideline()
         self._lists = ListFinder(client, settings, topics, pulse)
         self._assignment: Assignment | None = None
         self._tasks: dict[int, Task] = {}
@@ -94,7 +96,7 @@ class Session(Closing):
         return results
 
     def _work(self, intake: Intake) -> None:
-        work = Round(intake, self._topics, self._tasks, self._pace.records, self._lists)
+        work = Round(intake, self._tasks, self._pace.records, self._lists, self._sideline)
         if time.monotonic() > self._next_renewal:
             # The group's offsets expire unless they are committed now and then.
             work.tasks.update(self._tasks.values())
@@ -229,6 +231,7 @@ class Session(Closing):
             seen |= held
 
     def close(self) -> None:
+        self._sideline.close()
         self._suspend(keep=())
         self._writer.close()
 

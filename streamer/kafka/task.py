@@ -1,8 +1,11 @@
 """The owner of one state partition: messages in, the records of a transaction out. No I/O."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,7 +18,9 @@ from streamer.events.layout import Layout
 from streamer.events.messages import MessageDecoder
 from streamer.kafka.client import Batch, Offsets, Place
 from streamer.kafka.progress import Origin, Progress
+from streamer.kafka.sideline import Sideline
 from streamer.kafka.topics import Topics
+from streamer.model.results import Predictions
 from streamer.pipeline import Pipeline
 from streamer.routing import interleave, route_readings, route_references, unpack
 from streamer.settings import Settings
@@ -33,7 +38,7 @@ class Result:
     """The end of a task's part in a transaction."""
 
     outputs: list[Output]
-    """Any that were not yet taken, then the checkpoints and the progress record."""
+    """The checkpoints, the progress record, and any others that were not yet taken."""
     tally: Tally
     new_keys: list[str]
 
@@ -61,25 +66,41 @@ class Task:
         self._outputs: list[Output] = []
         self._unrouted: dict[int, list[Readings]] = {}
         self._new_keys: list[str] = []
+        self._begun: deque[tuple[Readings, Future[Predictions]]] = deque()
 
-    def consume(self, batch: Batch, values: list[bytes | None]) -> None:
-        """Work on a batch, which has these values."""
+    @property
+    def untaken(self) -> int:
+        """How many records of output are made or begun."""
+        return sum(len(each.values) for each in self._outputs) + sum(len(each) for each, _ in self._begun)
+
+    def consume(self, batch: Batch, values: list[bytes | None], sideline: Sideline) -> None:
+        """Begin on a batch, which has these values. Until `finish`, the pipeline is the sideline's."""
         if batch.place.topic == self._topics.commands:
+            self.finish()
             for command in filter(None, values):
                 self.pipeline.obey(command)
             # At once, so that the size of an expiry is known before its transaction opens.
             self._save(self.pipeline.checkpoint())
         elif batch.place.topic == self._topics.events:
-            self._take_routed(values)
+            self._take_routed(values, sideline)
         elif values:
-            self._take_input(batch, values)
+            self._take_input(batch, values, sideline)
         self.positions[batch.place] = batch.next_offset
 
+    def finish(self) -> None:
+        for _, predictions in self._begun:
+            predictions.result()
+
     def take_outputs(self) -> list[Output]:
+        """Those that are ready."""
+        while self._begun and self._begun[0][1].done():
+            readings, made = self._begun.popleft()
+            self._emit(self._topics.predictions, readings.keys, prediction_values(readings, made.result()))
         outputs, self._outputs = self._outputs, []
         return outputs
 
     def result(self) -> Result:
+        self.finish()
         if self._unrouted:
             self._route(interleave(self._unrouted), self._topics.input)
             self._unrouted = {}
@@ -90,7 +111,7 @@ class Task:
     def _save(self, records: list[Record]) -> None:
         self._emit(self._topics.state, [name for name, _ in records], [value for _, value in records])
 
-    def _take_input(self, batch: Batch, values: list[bytes | None]) -> None:
+    def _take_input(self, batch: Batch, values: list[bytes | None], sideline: Sideline) -> None:
         keys, (topic, partition) = batch.keys(), batch.place
         decoded = self._decoders[topic].decode(values, keys, batch.timestamps)
         self.pipeline.tally.count_unused(decoded)
@@ -108,7 +129,7 @@ class Task:
         elif self._topics.routed:
             self._route(decoded.readings, topic)
         else:
-            self._calibrate(decoded.readings)
+            self._calibrate(decoded.readings, sideline)
 
     def _route(self, readings: Readings, topic: str) -> None:
         partitions, reference = self._topics.count(self._topics.events), self._settings.reference
@@ -118,19 +139,23 @@ class Task:
             routed = route_readings(readings, partitions)
         self._outputs += (Output(Place(self._topics.events, to), [None], [value]) for to, value in routed)
 
-    def _take_routed(self, values: list[bytes | None]) -> None:
+    def _take_routed(self, values: list[bytes | None], sideline: Sideline) -> None:
         for readings, arrival_ms in unpack(list(filter(None, values))):
             if arrival_ms is None:
-                self._calibrate(readings)
+                self._calibrate(readings, sideline)
             else:
+                self.finish()
                 self.pipeline.accept_references(readings, arrival_ms)
 
-    def _calibrate(self, readings: Readings) -> None:
+    def _calibrate(self, readings: Readings, sideline: Sideline) -> None:
+        self._begun.append((readings, sideline.submit(partial(self._process, readings), len(readings))))
+
+    def _process(self, readings: Readings) -> Predictions:
         slots = self.pipeline.slots
         known = len(slots)
         predictions = self.pipeline.process(readings)
         self._new_keys += islice(reversed(slots), len(slots) - known)
-        self._emit(self._topics.predictions, readings.keys, prediction_values(readings, predictions))
+        return predictions
 
     def _emit(self, topic: str, keys: Sequence[bytes | str | None], values: Sequence[bytes | None]) -> None:
         self._outputs.append(Output(self._topics.output(topic, self.partition), keys, values))

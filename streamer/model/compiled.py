@@ -49,13 +49,16 @@ def source_digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, and keep the result beside the code or in the user's cache."""
+def kernel(function: Function, *, nogil: bool = False) -> Function:
+    """Compile a function that Python calls, and keep the result beside the code or in the user's cache.
+
+    `nogil` suits only a long call: a short one would then wait to get the interpreter back.
+    """
     try:
-        return cast(Function, _jit(function, cache=True))
+        return cast(Function, _jit(function, nogil=nogil, cache=True))
     except RuntimeError:
         logger.warning("no folder is writable, so the model is compiled at every start; set NUMBA_CACHE_DIR")
-        return cast(Function, _jit(function))
+        return cast(Function, _jit(function, nogil=nogil))
 
 
 def _at(_context: Any, cells: Any, offset: Any) -> Any:

@@ -138,4 +138,4 @@ def kernel_for(adaptive: bool) -> Any:
             answer[cell.SQUARED_SCALE * size] = squared_scale
             answer[cell.DOF * size] = dof
 
-    return kernel(run)
+    return kernel(run, nogil=True)

@@ -249,3 +249,13 @@ def test_a_malformed_message_leaves_nothing_for_the_garbage_collector():
     finally:
         gc.enable()
     assert reasons(decoded) == [(1, "bad_json"), (2, "bad_json")]
+
+
+@pytest.mark.parametrize("comma", [b",", b", "])
+def test_neighbouring_objects_neither_count_as_nesting_nor_hide_it(comma):
+    def nested(levels):
+        return b'{"x":1,"a":%b0%b}' % ((b'[{}%b{"a":' % comma) * levels, b"}]" * levels)
+
+    wide = b"[%b]" % comma.join([b'{"x":1}'] * 500)
+    decoded = decode(wide, nested(49), nested(50))
+    assert (len(decoded.readings), reasons(decoded)) == (501, [(2, "too_deep")])
