@@ -18,6 +18,8 @@ from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_LEAST_INTERVAL = 0.015
+"""Between the starts of transactions. Back to back they load the brokers, and end hardly sooner."""
 _SURVEY_INTERVAL = 2.0
 _RENEWAL_INTERVAL = 600.0
 
@@ -51,7 +53,7 @@ class Session(Closing):
         self._assignment: Assignment | None = None
         self._tasks: dict[int, Task] = {}
         self._intake: Intake | None = None
-        self._next_survey = self._next_renewal = 0.0
+        self._next_round = self._next_survey = self._next_renewal = 0.0
         self._split_reported = False
         # Opening the writer settles any transaction that this worker left open, so it precedes a restore.
         self._timeout = settings.kafka.transaction_timeout
@@ -96,6 +98,7 @@ class Session(Closing):
         return results
 
     def _work(self, intake: Intake) -> None:
+        time.sleep(max(self._next_round - time.monotonic(), 0))
         work = Round(intake, self._tasks, self._pace.records, self._lists, self._sideline)
         if time.monotonic() > self._next_renewal:
             # The group's offsets expire unless they are committed now and then.
@@ -104,6 +107,7 @@ class Session(Closing):
         if work.tasks:
             writer = self._writer_for(sum(len(output.values) for output in work.first))
             started = time.monotonic()
+            self._next_round = started + _LEAST_INTERVAL
             try:
                 results = self._commit(work, work.tasks, writer)
             except Fault:
