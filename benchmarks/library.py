@@ -84,7 +84,7 @@ def rows(scale: float = 1.0) -> Iterator[Row]:
         for work, ours, target in (
             ("batch, textbook", textbook, BATCH_TARGETS.get((terms, False))),
             ("batch, adaptive", adaptive, BATCH_TARGETS.get((terms, True))),
-            ("one event a call", singly, SINGLE_TARGET if terms == 4 else None),
+            ("one event a call", singly, SINGLE_TARGET),
         ):
             name, basis = f"library, {terms} terms, {work}", f"{ours:.3g} µs an event; River {river:.3g} µs"
             if target is None:

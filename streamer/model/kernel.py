@@ -14,7 +14,7 @@ from streamer.model.clock import note_reading, since_reference, tick
 from streamer.model.compiled import Cells, at, helper, kernel, source_digest
 from streamer.model.layout import Shape
 from streamer.model.results import CHANGED, EXTRAPOLATING, OK, OUTLIER, STALE, WARMING_UP
-from streamer.model.student import quantile
+from streamer.model.student import TABLE_SIZE, quantile
 
 RECENT_REFERENCES = 100
 OVERLOAD = 1e10
@@ -59,13 +59,16 @@ def kernel_for(adaptive: bool) -> Any:
     digest = source_digest()
 
     def run(
-        shapes: Any, quantiles: Any, fresh: Any, work: Any, state: Any, learning: bool,
+        shapes: Any, own_cells: Any, state: Any, learning: bool,
         slots: Any, times: Any, xs: Any, ys: Any, bounds: Any, pooled_xs: Any,
         figures: Any, counts: Any, statuses: Any,
     ) -> None:  # fmt: skip
         _ = digest
         shape, size = shapes[0], len(slots)
-        basis, spare = at(work, 0), at(work, shape.terms + 1)
+        # One array holds all three, since each argument costs a call from Python about 0.1 µs.
+        fresh, quantiles = at(own_cells, 0), at(own_cells, shape.width)
+        basis = at(quantiles, TABLE_SIZE)
+        spare = at(basis, shape.terms + 1)
         for event in range(size):
             row, answer = at(state, slots[event] * shape.width), at(figures, event)
             time, y = times[event], ys[event] if learning else math.nan
@@ -89,7 +92,7 @@ def kernel_for(adaptive: bool) -> Any:
                     status = EXTRAPOLATING
             else:
                 mean, squared_scale, model_share, dof = textbook.forecast(shape, row, basis, spare)
-            half_width = _defined(quantile(at(quantiles, 0), dof) * math.sqrt(squared_scale))
+            half_width = _defined(quantile(quantiles, dof) * math.sqrt(squared_scale))
             tails = 1 + 2 / (dof - 2) if dof > 2 else math.nan
             variance, model_variance = _defined(squared_scale * tails), _defined(model_share * tails)
             status = WARMING_UP if math.isnan(variance) else STALE if half_width > shape.tolerance else status
@@ -109,7 +112,7 @@ def kernel_for(adaptive: bool) -> Any:
                 tick(at(row, cell.REFERENCE_CLOCK), row[cell.READING_CLOCK] if math.isnan(time) else time)
                 if adaptive:
                     advance = (row[cell.REFERENCE_CLOCK] - before) / 1000
-                    verdict = learn(shape, row, at(fresh, 0), basis, y, expected, elapsed, advance, spare)
+                    verdict = learn(shape, row, fresh, basis, y, expected, elapsed, advance, spare)
                     if verdict == CHANGED:
                         row[cell.LAST_CHANGE_TIME] = row[cell.REFERENCE_CLOCK]
                 else:

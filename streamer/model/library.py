@@ -21,6 +21,7 @@ from streamer.model.spec import MAGNITUDE_LIMIT, STATE_VERSION, ModelSpec
 Key = str | int
 Seed = int | np.random.Generator | None
 _NUMBER = (float, int)
+_new_tuple = tuple.__new__
 _STATUS_NAMES = np.array(STATUSES)
 # In epoch seconds, the year 5138. A larger time is in the wrong unit.
 _TIME_LIMIT = 1e11
@@ -68,6 +69,7 @@ class _Calibrations:
             features = ["x"] if features == 1 else [f"x{number}" for number in range(1, features + 1)]
         names = (features,) if isinstance(features, str) else tuple(features)
         self.spec = ModelSpec(names, **{name: _frozen(value) for name, value in settings.items()})
+        self._feature_count, self._feature_limit = len(names), self.spec.feature_limit
         self._posteriors = Posteriors(self.spec)
         self._posteriors.add(1)
         self._slots: dict[Key, int] = {}
@@ -109,28 +111,27 @@ class _Calibrations:
         loaded._posteriors.write(np.arange(len(keys) + 1), rows)
         return loaded
 
-    def _plain_event(self, x: Any, y: Any, time: Any) -> Sequence[float] | None:
-        """The features, if this is one event that is plainly valid: a short cut around `_columns`."""
-        count = len(self.spec.features)
-        values: Sequence[float]
-        if count == 1 and isinstance(x, _NUMBER):
-            values = (x,)
-        elif (
-            count > 1
-            and type(x) in (list, tuple, np.ndarray)
-            and getattr(x, "ndim", 1) == 1
-            and len(x) == count
-        ):
-            values = x.tolist() if type(x) is np.ndarray else x
-        else:
+    def _run_plain(self, slot: int, x: Any, y: Any, time: Any) -> Prediction | None:
+        """The answer, if this is one event that is plainly valid: a short cut around `_columns`."""
+        kind, count = type(x), self._feature_count
+        if kind is np.ndarray and x.ndim == 1 and count > 1:
+            x = x.tolist()
+        elif count == 1 and isinstance(x, _NUMBER):
+            x = (x,)
+        elif count == 1 or (kind is not list and kind is not tuple):
             return None
         try:
-            valid_x = math.hypot(*values) <= self.spec.feature_limit
+            if len(x) != count or not math.hypot(*x) <= self._feature_limit:
+                return None
         except TypeError:  # rows of a batch
             return None
-        valid_y = y is None or (isinstance(y, _NUMBER) and not abs(y) > MAGNITUDE_LIMIT)
-        valid_time = time is None or (isinstance(time, _NUMBER) and not abs(time) > _TIME_LIMIT)
-        return values if valid_x and valid_y and valid_time else None
+        if y is not None and (not isinstance(y, _NUMBER) or y > MAGNITUDE_LIMIT or y < -MAGNITUDE_LIMIT):
+            return None
+        if time is None:
+            time = math.nan
+        elif not (isinstance(time, _NUMBER) and -_TIME_LIMIT <= time <= _TIME_LIMIT):
+            return None
+        return _new_tuple(Prediction, self._posteriors.run_one(slot, time * 1000.0, x, y))
 
     def _features(self, x: ArrayLike) -> Floats:
         count, array = len(self.spec.features), _floats(x)
@@ -155,10 +156,6 @@ class _Calibrations:
         references = None if y is None else _for_each(y, len(features), "y", self.spec.target_limit)
         return seconds * 1000, features, references
 
-    def _run_one(self, slot: int, x: Sequence[float], y: Any, time: Any) -> Prediction:
-        milliseconds = math.nan if time is None else float(time) * 1000
-        return tuple.__new__(Prediction, self._posteriors.run_one(slot, milliseconds, x, y))
-
     def _run(
         self, slots: Integers, columns: tuple[Floats, Floats, Floats | None], single: bool
     ) -> Prediction:
@@ -181,11 +178,12 @@ class Model(_Calibrations):
 
     def update(self, x: ArrayLike, y: ArrayLike | None, time: Any = None) -> Prediction:
         """Predict each event, then learn it unless its y is NaN. Times are epoch seconds or datetime64."""
-        return self._answer(x, math.nan if y is None else y, time)
+        y = math.nan if y is None else y
+        return self._run_plain(0, x, y, time) or self._answer(x, y, time)
 
     def predict(self, x: ArrayLike, time: Any = None) -> Prediction:
         """Change nothing. Without a time, predict for that of the last update."""
-        return self._answer(x, None, time)
+        return self._run_plain(0, x, None, time) or self._answer(x, None, time)
 
     def posterior(self) -> Posterior:
         """The weights' mean and covariance, and the noise."""
@@ -200,8 +198,6 @@ class Model(_Calibrations):
         return self._posteriors.log_evidence(0)
 
     def _answer(self, x: Any, y: Any, time: Any) -> Prediction:
-        if values := self._plain_event(x, y, time):
-            return self._run_one(0, values, y, time)
         columns = self._columns(x, y, time)
         return self._run(np.zeros(len(columns[0]), np.int64), columns, self._is_single(x))
 
@@ -239,8 +235,8 @@ class Fleet(_Calibrations):
 
     def _answer(self, keys: Any, x: Any, y: Any, time: Any) -> Prediction:
         one_key = isinstance(keys, str | int | np.integer)
-        if one_key and keys in self._slots and (values := self._plain_event(x, y, time)):
-            return self._run_one(self._slots[keys], values, y, time)
+        if one_key and keys in self._slots and (answer := self._run_plain(self._slots[keys], x, y, time)):
+            return answer
         columns = self._columns(x, y, time)
         size = len(columns[0])
         if not one_key and len(keys) != size:

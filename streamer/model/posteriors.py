@@ -34,7 +34,8 @@ class Posteriors:
         self._kernel = kernel_for(spec.adaptive)
         # Warm-up needs the most room to work in: four vectors and a factor.
         work = np.zeros(factor_size(len(spec.terms)) + 4 * (len(spec.terms) + 2))
-        self._setting = (np.asarray(self._rows.shapes), quantile_table(spec.level), self._rows.fresh, work)
+        cells = np.concatenate([self._rows.fresh, quantile_table(spec.level), work])
+        self._setting = (np.asarray(self._rows.shapes), cells)
         self._no_pools = (np.empty(0, np.int64), np.empty((0, len(spec.features))))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from streamer.model.results import Floats
 # Whole degrees of freedom below this are listed. From here on the quantile is a cubic in 1 / dof,
 # to about ten digits.
 _LISTED = 256
+TABLE_SIZE = 1 + _LISTED + 4
 
 
 @cache
