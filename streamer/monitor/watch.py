@@ -1,4 +1,4 @@
-"""A summary of each key of one partition. Only the loop's thread uses a Watch; it hands out copies."""
+"""A summary of each key of one partition. Only the loop uses a Watch; it hands out copies."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
