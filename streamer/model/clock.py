@@ -31,15 +31,26 @@ def tick(clock: Cells, time: float) -> None:
 
 
 @helper
+def _check_reference_date(row: Cells, before: float, leapt: bool) -> None:
+    """Readings that carry on from before the last reference show that it was dated ahead.
+
+    If they then leap back to it, they were only a buffer that was sent late.
+    """
+    now, earlier, claimed = row[READING_CLOCK], row[TIME_BEFORE_REFERENCE], row[REFERENCE_CLOCK + 1]
+    if before == row[REFERENCE_CLOCK] and earlier <= now < before - _DAY:
+        row[REFERENCE_CLOCK] = earlier
+        row[REFERENCE_CLOCK + 1] = before if before - earlier <= LARGE_JUMP else earlier
+    elif leapt and row[REFERENCE_CLOCK] == earlier and earlier < claimed <= min(now, earlier + LARGE_JUMP):
+        row[REFERENCE_CLOCK] = claimed
+
+
+@helper
 def note_reading(row: Cells, time: float) -> None:
     """Move the readings' clock, and follow their usual interval, which one outage can only double."""
     before = row[READING_CLOCK]
     tick(at(row, READING_CLOCK), time)
-    earlier = row[TIME_BEFORE_REFERENCE]
-    if before == row[REFERENCE_CLOCK] and earlier <= row[READING_CLOCK] < before - _DAY:
-        # The readings carry on from before the last reference, so it was dated ahead.
-        row[REFERENCE_CLOCK] = row[REFERENCE_CLOCK + 1] = earlier
     step, usual = row[READING_CLOCK] - before, row[READING_INTERVAL]
+    _check_reference_date(row, before, step > _DAY and not step < 4 * usual)
     if step > usual:
         row[READING_INTERVAL] = min(step, 2 * usual)
     elif step > 0:

@@ -258,6 +258,16 @@ def test_a_sensor_that_says_little_about_y_is_not_taken_for_a_mended_one(correla
     assert np.mean(sensors.run().status == "changed") < 1e-4
 
 
+def test_a_sensor_that_reads_exactly_zero_each_night_is_not_mended_each_dusk():
+    sensors = steady(20, 2000, features=1, cadence=600)
+    light = np.maximum(
+        800 * np.sin(2 * np.pi * np.arange(2000) / 144 + sensors.random.uniform(0, 6, (20, 1))), 0
+    )
+    sensors.x[..., 0] = np.round(2 * light + sensors.random.normal(0, 10, light.shape)) * (light > 0)
+    sensors.y = light + sensors.random.normal(size=light.shape) * (light > 0)
+    assert np.sum(sensors.run().status[:, 300:] == "changed") <= 2
+
+
 @pytest.mark.parametrize(("code", "count"), [(9.9e37, 1), (-3.4e38, 3), (1e18, 300)])
 def test_an_overload_code_in_the_first_readings_leaves_no_trace(code, count):
     sensors = steady(10, count + 100)
@@ -330,6 +340,13 @@ def test_a_last_reference_that_is_dated_months_ahead_does_not_stop_the_interval_
     predicted = sensors.run(references)
     np.testing.assert_allclose(predicted.reference_age[:, 503:], clean.reference_age[:, 503:], atol=HOUR)
     assert np.all(width(predicted)[:, -1] > 1.5 * width(predicted)[:, 510])
+
+
+def test_a_buffer_that_is_sent_after_an_outage_does_not_date_a_reference_back_for_good():
+    model, end = calibrated()
+    model.update([10, 10, 10], 20, back := end + 90 * DAY)
+    predicted = model.update(np.full((4, 3), 10), None, [end + HOUR, end + 2 * HOUR, back + 60, back + 120])
+    assert predicted.reference_age[-1] == 120
 
 
 def test_older_readings_sent_after_a_calibration_do_not_age_it():

@@ -13,6 +13,8 @@ from streamer.model.layout import Shape
 
 # A curve that leaves this share of y's variance unexplained is of no use, whatever came before.
 USELESS = 0.8
+# One that leaves less than this works, however much quieter the sensor once was.
+SOUND = 0.01
 # A trial must leave this many times less variance than the present curve does, and than its own y has.
 REPAIRED = 9.0
 
@@ -20,8 +22,8 @@ REPAIRED = 9.0
 @helper
 def is_on_trial(shape: Shape, row: Cells) -> bool:
     own = at(row, shape.own)
-    useless = own[cell.NOISE] * own[cell.WEIGHT] > USELESS * row[shape.spread + shape.terms]
-    if not (useless or has_failed(own)):
+    doubted = SOUND if has_failed(own) else USELESS
+    if not own[cell.NOISE] * own[cell.WEIGHT] > doubted * row[shape.spread + shape.terms]:
         return False
     # While a feature is stuck, the others may fit a few references by chance.
     for term in range(1, shape.intercept + shape.features):
