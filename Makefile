@@ -8,8 +8,10 @@ demo: .venv/installed
 
 install: .venv/installed
 
+# The fault tests run several at a time by themselves, and so get the machine alone.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --ignore tests/faults --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest tests/faults
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
