@@ -32,7 +32,7 @@ class Conventions:
         """`separator` is a CSV file's. Other formats have numbers of their own."""
         options = layout.options
         self.decimal: str | None = options.decimal
-        self._layout = layout
+        self._layout = replace(layout, lists=layout.lists or {}) if separator else layout
         self._separator = separator
         self._order: DateOrder | None = None
         self._dates_to_try = 0 if options.time_format or options.time_unit else _VOTERS
@@ -135,7 +135,8 @@ class Conventions:
         self._short_dates = dates if len(dates) == 1 else None
         if len(dates) > 1:
             one, other = islice(dates, 2)
-            if one[:2] == other[:2] and one[-2:] != other[-2:]:
+            months = {int(date[3:-3]) for date in (one, other)}
+            if one[:2] == other[:2] and one[-2:] != other[-2:] and months != {12, 1}:
                 raise ConfigurationError(
                     f"{name} goes from {one} to {other}, so the year may be first; "
                     f'set {self._layout.section}.time_format, as "%y/%m/%d %H:%M"'

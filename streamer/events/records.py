@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import compress, islice
@@ -172,12 +173,21 @@ class RecordReader:
         for name, value in self._layout.options.where.items():
             wanted &= self._matches(table.columns[name], value)
         rows = compress(zip(*(table.columns[name] for name in features), strict=True), wanted)
-        shapes = (tuple(map(_length, row)) for row in rows)
+        shapes = (tuple(map(self._length, row)) for row in rows)
         if not (votes := Counter(islice((shape for shape in shapes if min(shape) >= 0), _VOTERS))):
             return None
         # A tie goes to plain numbers.
         shape = max(sorted(votes), key=votes.__getitem__)
         return {name: length for name, length in zip(features, shape, strict=True) if length}
+
+    def _length(self, cell: object) -> int:
+        """0 for a number, and -1 for what no model could take."""
+        with suppress(Unusable):
+            if not isinstance(cell, list):
+                return 0 if math.isfinite(self._numbers.cell(cell)) else -1
+            if 0 < len(cell) < MAX_TERMS and all(map(math.isfinite, map(self._numbers.cell, cell))):
+                return len(cell)
+        return -1
 
     def _spread_list(self, verdicts: _Verdicts, name: str, length: int) -> None:
         """Give each element a column of its own."""
@@ -187,9 +197,8 @@ class RecordReader:
                 verdicts.reject(row, "missing_feature", f"{name} is missing")
             else:
                 found = f"a list of {len(cell)}" if type(cell) is list else show(cell)
-                verdicts.reject(
-                    row, "bad_number", f"{name} is {found}, and the model takes a list of {length}"
-                )
+                cause = f"this name's first readings had a list of {length}"
+                verdicts.reject(row, "bad_number", f"{name} is {found}, but {cause}")
             cells[row] = [None] * length
         flat: list[Any] = reduce(iadd, cells, [])
         for position, element in enumerate(elements(name, self._layout.lists)):
@@ -308,13 +317,6 @@ class RecordReader:
             cause = "ends a period longer than readings are held for; set reference.period to the longest"
             verdicts.reject_cells(row, "bad_time", self._layout.end, cause)
         return end
-
-
-def _length(cell: object) -> int:
-    """0 for what may be a number, and -1 for what no model could take."""
-    if isinstance(cell, list):
-        return len(cell) if 0 < len(cell) < MAX_TERMS else -1
-    return 0 if isinstance(cell, int | float | str) else -1
 
 
 def _empty_rows(names: list[str]) -> list[int]:

@@ -13,6 +13,7 @@ from streamer.events.messages import MessageDecoder
 from streamer.kafka.client import Batch, Client
 from streamer.kafka.log import read_range, read_to_end, records
 from streamer.kafka.topics import Topics
+from streamer.routing import unpack
 from streamer.settings import Settings
 
 _SAMPLE_MESSAGES = 1000
@@ -39,7 +40,9 @@ class ListFinder:
         if self.known or not values:
             return
         fresh = batch.place.topic == self._topics.input and self._decoder.list_lengths(values) is not None
-        if fresh or batch.place.topic == self._topics.events:
+        # Readings that were routed as lists come from a worker that has stored its model.
+        routed = unpack(list(filter(None, values))) if batch.place.topic == self._topics.events else ()
+        if fresh or any(each.arrival_ms is None for each in routed):
             settings = self.find(values if fresh else ())
             if settings.lists:
                 raise ListsFound(settings)

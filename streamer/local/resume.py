@@ -36,7 +36,7 @@ class _Mark(msgspec.Struct, omit_defaults=True):
     milestones: list[str]
     """The digests of the first 1, 2, 4, ... readings, which soon tell another input apart."""
     newest: float | None = None
-    """The time of the first reading, if times fell from there."""
+    """The time of the first reading, if times did not rise from there."""
     previous: str | None = None
     """If the last line had no end, and so may have been half written: the digest of what came before it."""
     changes: list[_Change] = []
@@ -115,7 +115,7 @@ class Resumption:
         digest, marks = self._digest, []
         if digest.count > (self._saved.count if self._saved else self._begins_with):
             mark = _Mark(digest.count, str(digest), digest.milestones)
-            if self._last_time < self._first_time:
+            if self._last_time <= self._first_time:
                 mark.newest = float(self._first_time)
             if unterminated:
                 mark.previous = self._previous

@@ -4,6 +4,7 @@ The first line gives the model, each later one a record (its value in base64), a
 of records, so that a backup that was cut short is known for one.
 """
 
+import re
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -106,9 +107,19 @@ def read_backup(
             whole = False
     if not whole:
         raise StateError(f"{path} is cut short or damaged after {len(records)} records; nothing was imported")
-    settings = settings.with_features(features_of(model_record(header.model)[1]))
+    features = features_of(model_record(header.model)[1])
+    settings = settings.with_features(_renamed(features, settings) if renamed_features else features)
     _check(settings, header.model, records, renamed_features)
     return settings, records
+
+
+def _renamed(features: list[str], settings: Settings) -> list[str]:
+    """A backup's features under the configured names, where some of those stand for whole lists."""
+    parts = [re.split(r"(?=\[\d+\]$)", feature) for feature in features]
+    old, new = list(dict.fromkeys(name for name, *_ in parts)), settings.input.features
+    if len(old) != len(new):
+        return features
+    return ["".join([new[old.index(name)], *index]) for name, *index in parts]
 
 
 def _check(
@@ -164,7 +175,8 @@ def import_records(
         if present and not overwrite:
             raise StateError(f"the key {key_of(min(present))!r} already has state; --overwrite replaces it")
         later = _later_marks(store, partition, records, keys) if present and whole else []
-        changes[partition] = [model_record(identity), *((name, None) for name in [*present, *later])]
+        changes[partition] = [model_record(identity)] if keys else []
+        changes[partition] += ((name, None) for name in [*present, *later])
     for name, key in owners.items():
         for partition in changes if key is None else [homes[key]]:
             changes[partition].append((name, records[name]))

@@ -257,6 +257,7 @@ def test_short_dates_that_count_up_at_their_end_are_not_taken_to_end_with_the_ye
     with pytest.raises(ConfigurationError, match="the year may be first"):
         read(tmp_path, "time,x\n24/01/15 10:00,1\n24/01/15 11:00,1\n24/01/16 10:00,1\n")
     assert len(rows(*read(tmp_path, "time,x\n31/12/15 10:00,1\n01/01/16 10:00,1\n"))) == 2
+    assert len(rows(*read(tmp_path, "time,x\n15/12/24 10:00,1\n15/01/25 10:00,1\n"))) == 2
 
 
 def test_a_time_that_names_utc_is_not_read_in_the_configured_zone(tmp_path):

@@ -166,6 +166,21 @@ def test_workers_take_a_lists_length_from_the_first_readings_and_then_from_the_s
     assert len(read_topic(service.broker, f"{service.name}.rejected")) == len(rows)
 
 
+def test_references_and_unusable_messages_that_come_first_leave_a_lists_length_open(service):
+    topic = f"{service.name}.reference"
+    service.configure(reference={"topic": topic})
+    create_topic(service.broker, topic)
+    produce(service.broker, topic, [("s0", {"time": START, "y": 1})])
+    service.produce([{"key": "s0", "x": "N/A"}])
+    with Worker(service.config) as worker:
+        wait_for(lambda: read_topic(service.broker, f"{service.name}.rejected"))
+        state = partial(read_topic, service.broker, f"{service.name}.state")
+        wait_for(lambda: any(message.key().startswith(b"reference/") for message in state()))
+        service.produce(row | {"x": [1, 2]} for row in readings(5))
+        service.await_predictions(5)
+        worker.stop()
+
+
 def test_a_list_alone_in_its_partition_does_not_decide_for_a_fleet_of_plain_numbers(service):
     rows = readings(9, keys=1)
     strays = [("stray", {"x": [1, 2]}, partition) for partition in (0, 2)]

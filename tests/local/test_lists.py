@@ -60,7 +60,7 @@ def test_stored_state_keeps_the_length_for_later_files_and_for_the_tools(replay,
     first, second = (["--state", tmp_path / name] for name in ("first.db", "second.db"))
     replay([], *first)
     replay(ROWS, *first)
-    assert "the model takes a list of 3" in replay([ROWS[0] | {"x": [1, 2]}], *first).stderr
+    assert "first readings had a list of 3" in replay([ROWS[0] | {"x": [1, 2]}], *first).stderr
     config = configure(["x", "heat"])
     command("state", "export", config, tmp_path / "backup.jsonl", *first)
     command("state", "import", config, tmp_path / "backup.jsonl", *second)
@@ -74,3 +74,17 @@ def test_stored_state_keeps_the_length_for_later_files_and_for_the_tools(replay,
 def test_lists_that_make_too_many_terms_are_refused_by_name(replay):
     done = replay([{"x": [1] * 100}], features=["x"], settings="model.degree = 2", status=2)
     assert "{'x': 100}" in done.stderr and "201 terms" in done.stderr
+
+
+def test_records_that_are_of_no_use_have_no_say(replay):
+    assert replay([{"x": "N/A", "heat": 1}] * 99 + ROWS).lines == replay(ROWS).lines
+
+
+def test_a_backup_fixes_a_length_only_if_it_has_keys_and_its_list_may_be_renamed(replay, configure, tmp_path):
+    backup = tmp_path / "backup.jsonl"
+    for rows in [], ROWS:
+        replay(rows, "--state", old := tmp_path / "old.db")
+        command("state", "export", configure(["x", "heat"]), backup, "--state", old)
+        new = [configure(["z", "warmth"]), backup, "--renamed-features", "--state", tmp_path / "new.db"]
+        command("state", "import", *new)
+    assert command("state", "show", new[0], "default", *new[-2:]).lines[0]["terms"][-2:] == ["z[2]", "warmth"]

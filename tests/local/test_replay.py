@@ -173,6 +173,6 @@ def test_a_reference_file_may_come_before_after_or_again(config, tmp_path):
 def test_an_export_with_the_newest_first_learns_only_what_was_added_at_its_top(replay, monkeypatch, block):
     monkeypatch.setattr("streamer.events.lines.BLOCK_BYTES", block)
     rows = csv_rows(400)
-    for start, stop in (0, 100), (100, 250), (250, 250), (250, 400):
+    for start, stop in (0, 1), (1, 100), (100, 250), (250, 250), (250, 400):
         times = [line["time"] // 1000 for line in replay(*rows[:stop][::-1]).lines]
         assert times == [int(row.split(",")[1]) for row in rows[start:stop][::-1]]
