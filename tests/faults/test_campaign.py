@@ -74,12 +74,17 @@ def test_the_oracle_catches_a_worker_that_lacks_a_safeguard(lab, client, safegua
     mutant = partial(launch, command=[sys.executable, "-m", "tests.faults.mutants", safeguard])
     # A transaction's timeout would fence the stalled worker too, on a slow machine.
     kafka = TIMEOUTS | {"transaction_timeout": "60s"}
-    with lab.trial(client, launch=mutant, kafka=kafka) as trial:
-        trial.start_fleet()
-        EVERY_FAULT[fault](trial, random.Random(0))
-        trial.recovers()
-        with pytest.raises(Difference, match="predictions differ"):
-            trial.verdict()
+    if safeguard == "wait for earlier owners":
+        # The state then leaves only at the flush, so the offsets are never queued behind it.
+        kafka["properties"] = {"linger.ms": 5000}
+    # A mutant does harm only if it wins a race, which on a busy machine it may lose.
+    with pytest.raises(Difference, match="predictions differ"):
+        for _ in range(3):
+            with lab.trial(client, launch=mutant, kafka=kafka) as trial:
+                trial.start_fleet()
+                EVERY_FAULT[fault](trial, random.Random(0))
+                trial.recovers()
+                trial.verdict()
 
 
 def test_the_long_campaign_has_every_kind_of_fault_and_follows_its_seed():
