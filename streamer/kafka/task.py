@@ -148,7 +148,9 @@ class Task:
                 self.pipeline.accept_references(readings, arrival_ms)
 
     def _calibrate(self, readings: Readings, sideline: Sideline) -> None:
-        self._begun.append((readings, sideline.submit(partial(self._process, readings), len(readings))))
+        # The join needs the interpreter, so beside the loop the two would only take turns.
+        worth = 0 if self.pipeline.join else len(readings)
+        self._begun.append((readings, sideline.submit(partial(self._process, readings), worth)))
 
     def _process(self, readings: Readings) -> Predictions:
         slots = self.pipeline.slots

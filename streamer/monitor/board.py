@@ -26,6 +26,8 @@ from streamer.tally import Tally
 Answer = TypeVar("Answer")
 
 _CENSUS_INTERVAL = 1.0
+_QUIET_CENSUS_INTERVAL = 3.0
+"""With nothing committed since the last census, only ages have moved."""
 # The share of the loop's time that the census may take, and the seconds that it may take at once.
 _BUSY_PACE = (0.025, 0.002)
 _IDLE_PACE = (0.005, 0.010)
@@ -63,7 +65,7 @@ class Board:
         self._listening = ListeningClock(clock())
         self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._counting: Generator[None, None, Census] | None = None
-        self._census_due = -math.inf
+        self._census_began = self._census_due = -math.inf
         self._allowance = _MOST_SAVED
         self._busy = False
 
@@ -110,6 +112,7 @@ class Board:
         if latency_seconds is not None:
             self.latency.observe(max(latency_seconds, 0.0))  # A producer's clock may run ahead.
         self._busy = True
+        self._census_due = min(self._census_due, self._census_began + _CENSUS_INTERVAL)
 
     def beat(self) -> None:
         self._beaten = self._clock()
@@ -152,7 +155,8 @@ class Board:
         if self._counting is None:
             limit, pinned = metrics.keys_to_show(self.settings), self.settings.http.pinned_keys
             self._counting = take_census(list(self.watches.values()), self.census, limit, pinned)
-            self._census_due = self._clock() + _CENSUS_INTERVAL
+            self._census_began = self._clock()
+            self._census_due = self._census_began + _QUIET_CENSUS_INTERVAL
         try:
             next(self._counting)
             while time.thread_time() - started < seconds:
