@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import prometheus_client
 
@@ -20,26 +21,50 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _OUTCOMES = ("learned", "sparse", "unmatched", "repeated", "late")
 
 Family = prometheus_client.Metric
+Sample = tuple[Any, ...]
+"""Its labels' values, and then its own."""
 
 
 def expose(board: Board) -> bytes:
-    registry = prometheus_client.CollectorRegistry()
-    registry.register(_Scrape(board))
+    scrape, registry = _Scrape(board), prometheus_client.CollectorRegistry()
+    registry.register(scrape)
     prometheus_client.ProcessCollector(registry=registry)
-    return prometheus_client.generate_latest(registry)
+    parts = [prometheus_client.generate_latest(registry)]
+    for metric, samples in scrape.key_samples():
+        defined = tuple(sample for sample in samples if not math.isnan(sample[-1]))
+        parts.append(_text(board.settings.name, metric, defined))
+        time.sleep(0)  # These are long: let the loop have the interpreter without waiting for a switch.
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=len(metrics.KEY))
+def _text(fleet: str, metric: Metric, samples: tuple[Sample, ...]) -> bytes:
+    """Spelling series is most of a scrape's cost, and a quiet fleet's change only in their ages."""
+    return prometheus_client.generate_latest(_OneFamily(_family(fleet, metric, samples)))
+
+
+def _family(fleet: str, metric: Metric, samples: Iterable[Sample]) -> Family:
+    family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
+    for *labels, value in samples:
+        named = dict(zip(metric.labels, map(str, labels), strict=True))
+        family.add_sample(metric.name, {"fleet": fleet, **named}, value)
+    return family
+
+
+class _OneFamily(NamedTuple):
+    family: Family
+
+    def collect(self) -> list[Family]:
+        return [self.family]
 
 
 class _Scrape:
     def __init__(self, board: Board) -> None:
-        self._board = board
+        self._board, self._census = board, board.census
 
     def collect(self) -> Iterator[Family]:
-        census = self._board.census
         yield from self._service()
-        yield from self._fleet(census)
-        for family in self._keys(census):
-            yield family
-            time.sleep(0)  # These are long: let the loop have the interpreter without waiting for a switch.
+        yield from self._fleet(self._census)
 
     def _service(self) -> Iterator[Family]:
         board, totals = self._board, self._board.totals
@@ -71,29 +96,24 @@ class _Scrape:
         for metric in metrics.DISTRIBUTIONS:
             yield self._buckets(metric, counts.buckets[metric.figure].tolist())
 
-    def _keys(self, census: Census) -> Iterator[Family]:
-        sensors = [sensor for share in census.shares.values() for sensor in share.shown.records()]
+    def key_samples(self) -> Iterator[tuple[Metric, list[Sample]]]:
+        shares = self._census.shares.values()
+        sensors = [sensor for share in shares for sensor in share.shown.records()]
         for metric in metrics.KEY_FIGURES:
-            yield self._family(metric, [(sensor["key"], sensor[metric.figure]) for sensor in sensors])
-        yield self._family(metrics.KEY_STATUS, [(sensor["key"], sensor["status"], 1) for sensor in sensors])
+            yield metric, [(sensor["key"], sensor[metric.figure]) for sensor in sensors]
+        yield metrics.KEY_STATUS, [(sensor["key"], sensor["status"], 1) for sensor in sensors]
         needs = [(sensor["key"], reason, 1) for sensor in sensors for reason in sensor["attention"]]
-        yield self._family(metrics.KEY_ATTENTION, needs)
+        yield metrics.KEY_ATTENTION, needs
         terms, means, errors = self._board.settings.spec.terms, [], []
-        for share in census.shares.values():
+        for share in shares:
             for key, known in share.coefficients.items():
                 means += [(key, *pair) for pair in zip(terms, known.mean, strict=True)]
                 errors += [(key, *pair) for pair in zip(terms, known.std_error, strict=True)]
-        yield self._family(metrics.COEFFICIENT, means)
-        yield self._family(metrics.STD_ERROR, errors)
+        yield metrics.COEFFICIENT, means
+        yield metrics.STD_ERROR, errors
 
-    def _family(self, metric: Metric, samples: Iterable[tuple[Any, ...]]) -> Family:
-        """Each sample is its labels' values and then its own. One that is undefined is left out."""
-        family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
-        for *labels, value in samples:
-            if not math.isnan(value):
-                named = dict(zip(metric.labels, map(str, labels), strict=True))
-                family.add_sample(metric.name, {"fleet": self._board.settings.name, **named}, value)
-        return family
+    def _family(self, metric: Metric, samples: Iterable[Sample]) -> Family:
+        return _family(self._board.settings.name, metric, samples)
 
     def _buckets(self, metric: Metric, cumulative: Iterable[int]) -> Family:
         family = self._family(metric, [])
