@@ -1,5 +1,3 @@
-"""`python -m streamer`."""
+from streamer.cli import script
 
-from streamer.cli import main
-
-raise SystemExit(main())
+script()

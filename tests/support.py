@@ -21,7 +21,7 @@ def streamer(*arguments, status=0, **options):
     """Run the command as a user would, and check its exit status."""
     options.setdefault("timeout", 300)
     done = subprocess.run([*STREAMER, *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == status, done.stderr
+    assert done.returncode == status, f"exit status {done.returncode}:\n{done.stderr}"
     return done
 
 

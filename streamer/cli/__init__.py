@@ -3,9 +3,21 @@
 import logging
 import os
 import sys
+import threading
+from contextlib import suppress
 
 from streamer.cli.parser import parse
 from streamer.errors import StreamerError
+
+
+def script() -> None:
+    status = main()
+    if threading.active_count() > 1:
+        # An abandoned call keeps its client's native threads at work, and they can crash a normal exit.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def main(argv: list[str] | None = None) -> int:
