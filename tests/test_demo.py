@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 from urllib.request import urlopen
 
-from streamer.demo import READINGS_A_SECOND
+from streamer.tools.demo import READINGS_A_SECOND
 from tests.support import STREAMER, free_port, streamer
 
 HEADLINE = r"raw error ([\d.]+), calibrated error ([\d.]+), median curve uncertainty ([\d.]+)"

@@ -4,14 +4,14 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from streamer.engine.calibrator import Calibrator
 from streamer.errors import ConfigurationError
-from streamer.events.files import reading_messages
-from streamer.events.layout import Layout
-from streamer.events.messages import MessageDecoder
+from streamer.formats.files import reading_messages
+from streamer.formats.layout import Layout
+from streamer.formats.messages import MessageDecoder
 from streamer.model.results import STATUSES
-from streamer.pipeline import Pipeline
 from streamer.settings import Settings
-from streamer.simulate import FIRST_SWAP_ROUND, LAST_REFERENCE_ROUND, SimulatedFleet, simulate
+from streamer.tools.simulate import FIRST_SWAP_ROUND, LAST_REFERENCE_ROUND, SimulatedFleet, simulate
 
 SETTINGS = Settings(name="test", input={"features": ["raw", "temperature", "humidity"]})
 START_MS = 1.7e12
@@ -86,7 +86,7 @@ def story(request):
     """For each key, by round: raw error, calibrated error and status."""
     settings = Settings(name="test", input={"features": request.param})
     readings = SimulatedFleet(settings, 10, seed=0).read(6000, START_MS, 10)
-    predictions = Pipeline(settings).process(readings)
+    predictions = Calibrator(settings).process(readings)
     columns = (
         readings.x[:, 0] - readings.y,
         predictions.mean - readings.y,

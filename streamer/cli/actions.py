@@ -16,19 +16,19 @@ from streamer.settings import Settings
 from streamer.settings.section import parse_duration
 
 if TYPE_CHECKING:
-    from streamer.state.store import Store
+    from streamer.backends.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def demo(seconds: float | None, port: int | None) -> None:
-    from streamer.demo import demo
+    from streamer.tools.demo import demo
 
     demo(seconds, port)
 
 
 def run(settings: Settings, drain: bool) -> None:
-    from streamer.kafka.worker import run
+    from streamer.backends.kafka.worker import run
 
     run(settings, drain)
 
@@ -36,15 +36,15 @@ def run(settings: Settings, drain: bool) -> None:
 def replay(
     settings: Settings, path: Path, state: Path | None, reference: Path | None, report: Path | None
 ) -> None:
-    from streamer.local.replay import replay
+    from streamer.tools.replay import replay
 
     replay(settings, path, state=state, reference=reference, report=report)
 
 
 def send(settings: Settings, path: Path, reference: bool) -> None:
-    from streamer.events.files import file_messages
-    from streamer.events.layout import Layout
-    from streamer.kafka.send import send
+    from streamer.backends.kafka.send import send
+    from streamer.formats.files import file_messages
+    from streamer.formats.layout import Layout
 
     layout = Layout.of_references(settings) if reference else Layout.of_readings(settings)
     topic = settings.reference.topic if reference and settings.reference else settings.kafka.input_topic
@@ -52,10 +52,10 @@ def send(settings: Settings, path: Path, reference: bool) -> None:
 
 
 def simulate(settings: Settings, sensors: int, rate: float, seconds: float | None, seed: int) -> None:
-    from streamer.events.files import reading_messages
-    from streamer.events.layout import Layout
-    from streamer.kafka.send import send
-    from streamer.simulate import simulate
+    from streamer.backends.kafka.send import send
+    from streamer.formats.files import reading_messages
+    from streamer.formats.layout import Layout
+    from streamer.tools.simulate import simulate
 
     layout = Layout.of_readings(settings)
     batches = (
@@ -67,13 +67,13 @@ def simulate(settings: Settings, sensors: int, rate: float, seconds: float | Non
 
 
 def check(settings: Settings) -> None:
-    from streamer.kafka.check import check
+    from streamer.backends.kafka.check import check
 
     check(settings)
 
 
 def state_list(settings: Settings, state: Path | None) -> None:
-    from streamer.state.inspect import list_keys
+    from streamer.tools.state.inspect import list_keys
 
     with _open_store(settings, state) as store:
         for lines in list_keys(settings, store):
@@ -81,7 +81,7 @@ def state_list(settings: Settings, state: Path | None) -> None:
 
 
 def state_show(settings: Settings, state: Path | None, key: str) -> None:
-    from streamer.state.inspect import show
+    from streamer.tools.state.inspect import show
 
     with _open_store(settings, state) as store:
         posterior = msgspec.json.encode(show(settings, store, key))
@@ -91,8 +91,8 @@ def state_show(settings: Settings, state: Path | None, key: str) -> None:
 def state_export(
     settings: Settings, state: Path | None, path: Path | None, form: str | None, key: str | None
 ) -> None:
-    from streamer.state.backup import export
-    from streamer.state.inspect import write_coefficients
+    from streamer.tools.state.backup import export
+    from streamer.tools.state.inspect import write_coefficients
 
     if path and state and path.resolve() == state.resolve():
         raise ConfigurationError(f"the export would replace {state}, the state itself: name another file")
@@ -116,7 +116,7 @@ def state_import(
     renamed_features: bool,
     partitioner: str | None,
 ) -> None:
-    from streamer.state.backup import import_records, read_backup, select
+    from streamer.tools.state.backup import import_records, read_backup, select
 
     if new_key is not None and key is None:
         raise ConfigurationError("--as needs --key, to say which posterior to take")
@@ -130,7 +130,7 @@ def state_import(
 
 
 def state_reset(settings: Settings, state: Path | None, key: str) -> None:
-    from streamer.state.forget import reset
+    from streamer.tools.state.forget import reset
 
     with _open_store(settings, state, writes=True) as store:
         reset(store, key)
@@ -138,7 +138,7 @@ def state_reset(settings: Settings, state: Path | None, key: str) -> None:
 
 
 def state_expire(settings: Settings, state: Path | None, idle: str) -> None:
-    from streamer.state.forget import expire
+    from streamer.tools.state.forget import expire
 
     try:
         before = (time.time() - parse_duration(idle)) * 1000
@@ -149,7 +149,7 @@ def state_expire(settings: Settings, state: Path | None, idle: str) -> None:
 
 
 def state_repartition(settings: Settings, partitioner: str | None) -> None:
-    from streamer.kafka.repartition import repartition
+    from streamer.backends.kafka.repartition import repartition
 
     repartition(settings, partitioner)
 
@@ -158,10 +158,10 @@ def _open_store(
     settings: Settings, database: Path | None, *, writes: bool = False, creates: bool = False
 ) -> AbstractContextManager["Store"]:
     if database:
-        from streamer.local.store import SqliteStore
+        from streamer.backends.sqlite import SqliteStore
 
         return SqliteStore(database, writes=writes, creates=creates)
-    from streamer.kafka.store import KafkaStore
+    from streamer.backends.kafka.store import KafkaStore
 
     return KafkaStore(settings, creates=creates)
 

@@ -49,11 +49,11 @@ class Sensor:
 def fetch_sensor(board: Board, key: str) -> Sensor:
     def copy() -> tuple[Sensors, Posterior, Floats, tuple[Floats, Floats]]:
         for watch in board.watches.values():
-            if (slot := watch.pipeline.slots.get(key)) is not None:
+            if (slot := watch.calibrator.slots.get(key)) is not None:
                 return (
                     watch.look([key], board.census.fleet_time),
-                    watch.pipeline.posterior(key),
-                    watch.pipeline.posteriors.read(np.array([slot])),
+                    watch.calibrator.posterior(key),
+                    watch.calibrator.posteriors.read(np.array([slot])),
                     board.recent.read(watch.follow(slot)),
                 )
         if not board.ready:
@@ -111,10 +111,10 @@ def keys(board: Board, query: Query) -> Json:
         for partition, watch in sorted(board.watches.items()):
             if partition >= first_partition:
                 start = first_slot if partition == first_partition else 0
-                stretch = watch.pipeline.keys[start : start + room]
+                stretch = watch.calibrator.keys[start : start + room]
                 found.append(watch.look([key for key in stretch if key is not None], board.census.fleet_time))
                 room -= len(stretch)
-                if start + len(stretch) < len(watch.pipeline.keys):
+                if start + len(stretch) < len(watch.calibrator.keys):
                     return found, f"{partition}-{start + len(stretch)}"
         return found, None
 

@@ -1,7 +1,7 @@
 """What a loop tells the outside.
 
 The loop's thread calls every method but `ask`. Other threads read the attributes, which are replaced or
-only added to, and reach a pipeline through `ask` alone.
+only added to, and reach a calibrator through `ask` alone.
 """
 
 import math
@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from streamer.engine.calibrator import Calibrator
+from streamer.engine.counts import Counts
 from streamer.monitor import metrics
 from streamer.monitor.census import Census, take_census
 from streamer.monitor.recent import RecentReadings
 from streamer.monitor.silence import ListeningClock
 from streamer.monitor.watch import Watch
-from streamer.pipeline import Pipeline
 from streamer.settings import Settings
-from streamer.tally import Tally
 
 Answer = TypeVar("Answer")
 
@@ -51,7 +51,7 @@ class Board:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
         self.adopt(settings)
         self.ready = False
-        self.totals = Tally()
+        self.totals = Counts()
         self.aborts = 0
         self.lag: Mapping[tuple[str, int], int] = {}
         self.latency = Histogram(metrics.LATENCY.bounds)
@@ -78,10 +78,10 @@ class Board:
     def healthy(self) -> bool:
         return self._clock() - self._beaten < self.settings.http.stuck_after
 
-    def own(self, partition: int, pipeline: Pipeline, restore_seconds: float) -> None:
-        """Show a restored pipeline, in place of any earlier one of that partition."""
+    def own(self, partition: int, calibrator: Calibrator, restore_seconds: float) -> None:
+        """Show a restored calibrator, in place of any earlier one of that partition."""
         self.disown(partition)
-        watch = Watch(partition, pipeline, self.settings.spec, self._listening, self.recent)
+        watch = Watch(partition, calibrator, self.settings.spec, self._listening, self.recent)
         self.watches = {**self.watches, partition: watch}
         self.restore_time.observe(restore_seconds)
 
@@ -101,7 +101,7 @@ class Board:
     def aborted(self) -> None:
         self.aborts += 1
 
-    def committed(self, tallies: list[Tally], commit_seconds: float, latency_seconds: float | None) -> None:
+    def committed(self, tallies: list[Counts], commit_seconds: float, latency_seconds: float | None) -> None:
         for tally in tallies:
             self.totals.events += tally.events
             self.totals.skipped += tally.skipped
@@ -118,7 +118,7 @@ class Board:
         self._beaten = self._clock()
 
     def settle(self) -> None:
-        """Take a short turn. Call this only while every pipeline holds nothing but committed state."""
+        """Take a short turn. Call this only while every calibrator holds nothing but committed state."""
         self.beat()
         elapsed, self._settled = self._beaten - self._settled, self._beaten
         self._listening.tick(self._settled, self.ready, sum(self.lag.values()))

@@ -92,7 +92,7 @@ class Census:
 def take_census(
     watches: Sequence[Watch], previous: Census, limit: int, pinned: Sequence[str]
 ) -> Generator[None, None, Census]:
-    """Count every key and choose up to `limit` to show. The pipelines may move on between steps."""
+    """Count every key and choose up to `limit` to show. The calibrators may move on between steps."""
     for watch in watches:
         yield from watch.refresh()
     stride = 1 + sum(map(len, watches)) // _CLOCKS_SAMPLED
@@ -119,7 +119,7 @@ def take_census(
     shown = {}
     for watch in watches:
         slots = best[2, best[1] == watch.partition].astype(np.int64)
-        keys = [key for key in map(watch.pipeline.keys.__getitem__, slots.tolist()) if key is not None]
+        keys = [key for key in map(watch.calibrator.keys.__getitem__, slots.tolist()) if key is not None]
         shown[watch] = watch.look(keys, now)
         watch.follow_many(watch.slots_of(keys), len(keys) / max(limit, 1))
         yield
@@ -152,8 +152,8 @@ def _work_out_coefficients(
         due.setdefault(watch, {})[key] = version
     for watch, wanted in due.items():
         remaining = iter(wanted)
-        while keys := list(islice(filter(watch.pipeline.slots.__contains__, remaining), _REWORKED)):
-            for key, posterior in zip(keys, watch.pipeline.describe(keys), strict=True):
+        while keys := list(islice(filter(watch.calibrator.slots.__contains__, remaining), _REWORKED)):
+            for key, posterior in zip(keys, watch.calibrator.describe(keys), strict=True):
                 figures = posterior.mean.tolist(), posterior.std_error.tolist()
                 found[watch][key] = Coefficients(*figures, wanted[key], previous.number + 1)
             yield
@@ -161,7 +161,7 @@ def _work_out_coefficients(
 
 
 def _held(watch: Watch, keys: Sequence[str]) -> Integers:
-    return watch.slots_of([key for key in keys if key in watch.pipeline.slots])
+    return watch.slots_of([key for key in keys if key in watch.calibrator.slots])
 
 
 def _highest(candidates: Floats, limit: int) -> Floats:

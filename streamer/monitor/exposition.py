@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import prometheus_client
 
-from streamer.events.columns import REASONS as REJECT_REASONS
+from streamer.formats.columns import REASONS as REJECT_REASONS
 from streamer.model.results import STATUSES
 from streamer.monitor import metrics
 from streamer.monitor.attention import REASONS

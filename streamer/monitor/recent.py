@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.events.columns import Readings
+from streamer.formats.columns import Readings
 from streamer.model.compiled import kernel
 from streamer.model.results import Floats, Integers, Predictions
 

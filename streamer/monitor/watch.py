@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.events.columns import Readings
+from streamer.engine.calibrator import Calibrator
+from streamer.formats.columns import Readings
 from streamer.model.results import STATUSES, Floats, Integers, Predictions, Summary
 from streamer.model.spec import ModelSpec
 from streamer.monitor.attention import REASONS, Columns, find_reasons, rank
 from streamer.monitor.recent import RecentReadings
 from streamer.monitor.silence import ListeningClock, judge_silence, learn_pauses
-from streamer.pipeline import Pipeline
 
 FIGURES = (
     "n",
@@ -60,18 +60,18 @@ class Watch:
     def __init__(
         self,
         partition: int,
-        pipeline: Pipeline,
+        calibrator: Calibrator,
         spec: ModelSpec,
         clock: ListeningClock,
         recent: RecentReadings,
     ) -> None:
         self.partition = partition
-        self.pipeline = pipeline
+        self.calibrator = calibrator
         self._spec = spec
         self._clock = clock
         self._recent = recent
         self._size = 0
-        empty = pipeline.posteriors.summary(np.zeros(0, np.int64))
+        empty = calibrator.posteriors.summary(np.zeros(0, np.int64))
         self._table: dict[str, NDArray[Any]] = {name: getattr(empty, name) for name in _SUMMARY}
         self._table |= {
             name: np.zeros(0) for name in ("heard", "heard_before", "longest_pause", "usual_pause")
@@ -84,7 +84,7 @@ class Watch:
         self._grow()
         for _ in self.refresh():
             pass
-        pipeline.watcher = self._hear
+        calibrator.watcher = self._hear
 
     def __len__(self) -> int:
         return self._size
@@ -94,9 +94,9 @@ class Watch:
         self._grow()
         # The marks outlive a refresh that is dropped half way.
         outdated = self._table["outdated"]
-        outdated[self.pipeline.take_changed()] = True
+        outdated[self.calibrator.take_changed()] = True
         slots = np.flatnonzero(outdated)
-        step = max(1, _VALUES_A_STEP // self.pipeline.posteriors.width)
+        step = max(1, _VALUES_A_STEP // self.calibrator.posteriors.width)
         for start in range(0, len(slots), step):
             chunk = slots[start : start + step]
             self._store(chunk)
@@ -139,11 +139,11 @@ class Watch:
         return Sensors(self.partition, keys, self.assess(slots, fleet_time))
 
     def slots_of(self, keys: list[str]) -> Integers:
-        return np.fromiter(map(self.pipeline.slots.__getitem__, keys), np.int64, len(keys))
+        return np.fromiter(map(self.calibrator.slots.__getitem__, keys), np.int64, len(keys))
 
     def follow(self, slot: int) -> int:
         """Keep this slot's recent readings, at the cost of the key followed longest ago. Returns its ring."""
-        owner = (self.partition, slot, self.pipeline.keys[slot])
+        owner = (self.partition, slot, self.calibrator.keys[slot])
         ring = self._table["ring"][slot] = self._recent.claim(owner, self._unfollow)
         return ring
 
@@ -153,7 +153,7 @@ class Watch:
             self.follow(slot)
 
     def close(self) -> None:
-        self.pipeline.watcher = None
+        self.calibrator.watcher = None
         self._recent.release(self._unfollow)
 
     def _unfollow(self, slot: int, ring: int) -> None:
@@ -166,7 +166,7 @@ class Watch:
         self._recent.record(self._table["ring"], slots, readings, predictions)
 
     def _grow(self) -> None:
-        old, size = self._size, len(self.pipeline.keys)
+        old, size = self._size, len(self.calibrator.keys)
         if size == old:
             return
         self._size = size
@@ -183,11 +183,11 @@ class Watch:
             self.follow(slot)
 
     def _store(self, slots: Integers) -> None:
-        summary, keys = self.pipeline.posteriors.summary(slots), self.pipeline.keys
+        summary, keys = self.calibrator.posteriors.summary(slots), self.calibrator.keys
         for name in _SUMMARY:
             self._table[name][slots] = getattr(summary, name)
         self._table["used"][slots] = True
-        if len(self.pipeline.slots) < len(keys):
+        if len(self.calibrator.slots) < len(keys):
             freed = [slot for slot in slots.tolist() if keys[slot] is None]
             self._table["used"][freed] = False
             for name in ("heard_before", "longest_pause", "usual_pause"):

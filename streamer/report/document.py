@@ -8,10 +8,10 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.engine.calibrator import Calibrator
 from streamer.errors import StreamerError
 from streamer.model.posteriors import Pools
 from streamer.model.results import STATUSES, Floats, Integers, Predictions
-from streamer.pipeline import Pipeline
 from streamer.report import figures, plots
 from streamer.report.history import History
 from streamer.report.journal import Journal, Steps
@@ -23,20 +23,20 @@ MOST_LISTED = 10_000
 
 
 class Report:
-    """Make it once the pipeline is restored, and it follows all that the pipeline's model is given."""
+    """Make it once the calibrator is restored, and it follows all that the calibrator's model is given."""
 
-    def __init__(self, settings: Settings, pipeline: Pipeline) -> None:
-        self._settings, self._pipeline = settings, pipeline
-        self._restored = pipeline.posteriors.read(np.arange(len(pipeline.posteriors)))
+    def __init__(self, settings: Settings, calibrator: Calibrator) -> None:
+        self._settings, self._calibrator = settings, calibrator
+        self._restored = calibrator.posteriors.read(np.arange(len(calibrator.posteriors)))
         self._scores = Scores()
         self._journal = Journal(len(settings.spec.features))
-        pipeline.tap = self._record
+        calibrator.tap = self._record
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pipeline.tap = None
+        self._calibrator.tap = None
         self._journal.close()
 
     def write(self, path: Path) -> None:
@@ -63,18 +63,18 @@ class Report:
             self._scores.add(steps, predictions)
 
     def _contents(self) -> dict[str, Any]:
-        settings, pipeline = self._settings, self._pipeline
-        keys = self._scores.of_keys(len(pipeline.keys))
+        settings, calibrator = self._settings, self._calibrator
+        keys = self._scores.of_keys(len(calibrator.keys))
         seen = np.flatnonzero(keys.readings + keys.joined)
         ranked = seen[np.argsort(-keys.calibrated.rmse[seen], kind="stable")]  # NaN sorts last.
         listed = ranked[:MOST_LISTED]
         rows = _rows(keys, listed)
-        statuses = pipeline.posteriors.summary(listed).status
+        statuses = calibrator.posteriors.summary(listed).status
         for row, slot, status in zip(rows, listed, statuses, strict=True):
-            row |= {"key": pipeline.keys[slot], "status": STATUSES[status]}
+            row |= {"key": calibrator.keys[slot], "status": STATUSES[status]}
 
         for row, history in zip(rows, self._histories(keys, listed[:MOST_DETAILED]), strict=False):
-            posterior = pipeline.posterior(row["key"])
+            posterior = calibrator.posterior(row["key"])
             figure = figures.key_figure(settings, history)
             row |= {"posterior": posterior, "thinned": history.thinned, "image": figures.data_uri(figure)}
 

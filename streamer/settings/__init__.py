@@ -18,7 +18,9 @@ from streamer.settings.http import HttpSettings
 from streamer.settings.input import InputSettings, elements
 from streamer.settings.kafka import KafkaSettings
 from streamer.settings.model import ModelSettings
+from streamer.settings.mqtt import MqttSettings
 from streamer.settings.reference import ReferenceSettings
+from streamer.settings.schema_registry import SchemaRegistrySettings
 from streamer.settings.section import TopicName
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Settings(BaseSettings):
     input: InputSettings = InputSettings()
     model: ModelSettings = ModelSettings()
     kafka: KafkaSettings = KafkaSettings()
+    mqtt: MqttSettings | None = None
+    schema_registry: SchemaRegistrySettings | None = None
     reference: ReferenceSettings | None = None
     http: HttpSettings = HttpSettings()
     _lists: Mapping[str, int] | None = PrivateAttr(None)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from confluent_kafka import TopicPartition
 
+from streamer.backends.kafka import restore, session
+from streamer.backends.kafka.confluent import ConfluentWriter
+from streamer.backends.kafka.kafka_python import PythonWriter
+from streamer.backends.kafka.log import read_range
 from streamer.cli import main
-from streamer.kafka import restore, session
-from streamer.kafka.confluent import ConfluentWriter
-from streamer.kafka.kafka_python import PythonWriter
-from streamer.kafka.log import read_range
 from streamer.settings import load_settings
 from tests.harness import reader
 

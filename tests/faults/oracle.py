@@ -7,11 +7,11 @@ import json
 from collections import Counter, defaultdict
 from itertools import groupby
 
-from streamer.checkpoint import POSTERIOR
-from streamer.events.encode import prediction_values
-from streamer.local.store import SqliteStore
-from streamer.pipeline import Pipeline
-from streamer.routing import unpack
+from streamer.backends.sqlite import SqliteStore
+from streamer.engine.calibrator import Calibrator
+from streamer.engine.checkpoint import POSTERIOR
+from streamer.engine.routing import unpack
+from streamer.formats.encode import prediction_values
 from streamer.settings import load_settings
 from tests.harness import partition_count, read_json, read_topic, unique_name
 from tests.support import streamer
@@ -89,13 +89,13 @@ def _check_routed(log, readings, references, partitions):
 def _replay_log(settings, log):
     predictions, records = [], []
     for values in log:
-        pipeline = Pipeline(settings)
+        calibrator = Calibrator(settings)
         for columns, arrival_ms in unpack(values):
             if arrival_ms is None:
-                predictions += prediction_values(columns, pipeline.process(columns))
+                predictions += prediction_values(columns, calibrator.process(columns))
             else:
-                pipeline.accept_references(columns, arrival_ms)
-        records += pipeline.checkpoint()
+                calibrator.accept_references(columns, arrival_ms)
+        records += calibrator.checkpoint()
     assert any(json.loads(prediction)["n"] for prediction in predictions), "nothing was ever learned"
     return predictions, records
 

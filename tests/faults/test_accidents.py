@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from streamer.checkpoint import POSTERIOR
+from streamer.engine.checkpoint import POSTERIOR
 from tests.faults.feed import PARTITIONS, SENSORS
 from tests.harness import (
     admin_client,

@@ -9,8 +9,8 @@ from itertools import cycle
 import numpy as np
 import pytest
 
-from streamer.events.files import read_file, reading_messages
-from streamer.events.layout import Layout
+from streamer.formats.files import read_file, reading_messages
+from streamer.formats.layout import Layout
 from streamer.settings import load_settings
 from tests.faults.faults import restart
 from tests.faults.oracle import check_results, replay_file

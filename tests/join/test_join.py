@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.pipeline import Pipeline
-from tests.pipelines import HOUR, MINUTE, START, compacted, make_settings, readings, references, restored
+from streamer.engine.calibrator import Calibrator
+from tests.calibrators import HOUR, MINUTE, START, compacted, make_settings, readings, references, restored
 
 
 def joined(model=None, **reference):
@@ -19,49 +19,49 @@ def minutes(hours, seed=0):
     return START + MINUTE * np.arange(len(x)), x, START + HOUR * np.arange(hours), y
 
 
-def learned(pipeline, key="s"):
-    return pipeline.posterior(key).n
+def learned(calibrator, key="s"):
+    return calibrator.posterior(key).n
 
 
 @pytest.mark.parametrize("references_first", [True, False])
 def test_each_period_is_one_observation_at_the_mean_of_its_basis_vectors(references_first):
     time, x, starts, y = minutes(30)
-    pipeline = Pipeline(joined({"degree": 2}))
+    calibrator = Calibrator(joined({"degree": 2}))
     steps = [
-        lambda: pipeline.accept_references(references("s", starts, y), 0),
-        lambda: pipeline.process(readings("s", time, x)),
+        lambda: calibrator.accept_references(references("s", starts, y), 0),
+        lambda: calibrator.process(readings("s", time, x)),
     ]
     for step in steps if references_first else steps[::-1]:
         step()
     design = np.vander(x, 3, increasing=True).reshape(30, 60, 3).mean(axis=1)
-    assert learned(pipeline) == 30
-    np.testing.assert_allclose(pipeline.posterior("s").mean, np.linalg.lstsq(design, y)[0], rtol=1e-9)
+    assert learned(calibrator) == 30
+    np.testing.assert_allclose(calibrator.posterior("s").mean, np.linalg.lstsq(design, y)[0], rtol=1e-9)
 
 
 def test_no_prediction_on_a_backlog_uses_a_period_that_has_not_ended():
     time, x, starts, y = minutes(200)
-    pipeline = Pipeline(joined())
-    pipeline.accept_references(references("s", starts, y), 0)
-    assert pipeline.process(readings("s", time, x)).n.tolist() == (np.arange(len(x)) // 60).tolist()
+    calibrator = Calibrator(joined())
+    calibrator.accept_references(references("s", starts, y), 0)
+    assert calibrator.process(readings("s", time, x)).n.tolist() == (np.arange(len(x)) // 60).tolist()
 
 
 def test_a_backlog_read_one_sensor_after_another_loses_nothing():
     time, x, starts, y = minutes(200)
-    pipeline = Pipeline(joined(site_name="roof"))
-    pipeline.accept_references(references("roof", starts[:-1], y[:-1]), 0)
-    pipeline.process(readings("a", time, x))
-    pipeline.accept_references(references("roof", starts[-1:], y[-1:]), MINUTE)
-    pipeline.process(readings("b", time, x))
-    assert learned(pipeline, "a") == learned(pipeline, "b") == 200
+    calibrator = Calibrator(joined(site_name="roof"))
+    calibrator.accept_references(references("roof", starts[:-1], y[:-1]), 0)
+    calibrator.process(readings("a", time, x))
+    calibrator.accept_references(references("roof", starts[-1:], y[-1:]), MINUTE)
+    calibrator.process(readings("b", time, x))
+    assert learned(calibrator, "a") == learned(calibrator, "b") == 200
 
 
 def test_looking_at_a_posterior_changes_nothing():
     time, x, starts, y = minutes(5)
-    pipeline = Pipeline(joined())
-    pipeline.accept_references(references("s", starts, y), 0)
-    pipeline.process(readings("s", time[:-10], x[:-10]))
-    assert learned(pipeline) == 5
-    assert set(pipeline.process(readings("s", time[-10:], x[-10:])).n) == {4}
+    calibrator = Calibrator(joined())
+    calibrator.accept_references(references("s", starts, y), 0)
+    calibrator.process(readings("s", time[:-10], x[:-10]))
+    assert learned(calibrator) == 5
+    assert set(calibrator.process(readings("s", time[-10:], x[-10:])).n) == {4}
 
 
 @pytest.mark.parametrize(
@@ -77,11 +77,11 @@ def test_looking_at_a_posterior_changes_nothing():
 def test_a_period_counts_only_with_three_quarters_of_the_usual_readings(kept, counts):
     time, x, starts, y = minutes(4)
     rows = [*range(120), *(120 + minute for minute in kept), *range(180, 240)]
-    pipeline = Pipeline(joined())
-    pipeline.accept_references(references("s", starts, y), 0)
-    pipeline.process(readings("s", time[rows], x[rows]))
-    assert learned(pipeline) == 3 + counts
-    assert pipeline.tally.references["sparse"] == (not counts)
+    calibrator = Calibrator(joined())
+    calibrator.accept_references(references("s", starts, y), 0)
+    calibrator.process(readings("s", time[rows], x[rows]))
+    assert learned(calibrator) == 3 + counts
+    assert calibrator.tally.references["sparse"] == (not counts)
 
 
 @pytest.mark.parametrize(
@@ -96,10 +96,10 @@ def test_a_period_counts_only_with_three_quarters_of_the_usual_readings(kept, co
     ids=["hourly", "two-hourly", "40-minutes", "at-random", "bursts"],
 )
 def test_coverage_is_judged_by_the_sensors_own_cadence(offsets, at_least):
-    pipeline = Pipeline(joined())
-    pipeline.accept_references(references("s", START + HOUR * np.arange(48), np.arange(48)), 0)
-    pipeline.process(readings("s", START + offsets, np.sin(offsets)))
-    assert at_least <= learned(pipeline) <= 48
+    calibrator = Calibrator(joined())
+    calibrator.accept_references(references("s", START + HOUR * np.arange(48), np.arange(48)), 0)
+    calibrator.process(readings("s", START + offsets, np.sin(offsets)))
+    assert at_least <= learned(calibrator) <= 48
 
 
 def test_a_value_with_its_own_end_is_one_observation():
@@ -107,11 +107,11 @@ def test_a_value_with_its_own_end_is_one_observation():
     time = START + 600 * np.arange(800)
     counts = 1000 + 40 * np.repeat(np.column_stack([weights, 99 + weights]).ravel(), 100)
     starts = START + 2 * MINUTE * np.arange(4)
-    pipeline = Pipeline(joined())
-    pipeline.process(readings("s", time, counts))
-    pipeline.accept_references(references("s", starts, weights, end=starts + MINUTE), 0)
-    assert learned(pipeline) == 4
-    np.testing.assert_allclose(pipeline.posterior("s").mean, [-25, 1 / 40])
+    calibrator = Calibrator(joined())
+    calibrator.process(readings("s", time, counts))
+    calibrator.accept_references(references("s", starts, weights, end=starts + MINUTE), 0)
+    assert learned(calibrator) == 4
+    np.testing.assert_allclose(calibrator.posterior("s").mean, [-25, 1 / 40])
 
 
 @pytest.mark.parametrize("source", ["field", "table"])
@@ -120,24 +120,24 @@ def test_a_sensor_that_moves_keeps_its_calibration_and_learns_from_its_new_site(
     move = "2023-11-06T02:00:00"
     assert np.datetime64(move, "ms").astype(float) == starts[10]
     table = [{"key": "s", "site": "a", "until": move}, {"key": "s", "site": "b", "from": move}]
-    pipeline = Pipeline(joined(**({"site": "where"} if source == "field" else {"sites": table})))
-    pipeline.process(readings("s", time, x, sites=["a"] * 600 + ["b"] * 600))
-    pipeline.accept_references(references("a", starts, np.where(starts < starts[10], y, 1e6)), 0)
-    pipeline.accept_references(references("b", starts, np.where(starts < starts[10], 1e6, y)), 0)
+    calibrator = Calibrator(joined(**({"site": "where"} if source == "field" else {"sites": table})))
+    calibrator.process(readings("s", time, x, sites=["a"] * 600 + ["b"] * 600))
+    calibrator.accept_references(references("a", starts, np.where(starts < starts[10], y, 1e6)), 0)
+    calibrator.accept_references(references("b", starts, np.where(starts < starts[10], 1e6, y)), 0)
     expected = np.polyfit(x.reshape(20, 60).mean(axis=1), y, 1)[::-1]
-    np.testing.assert_allclose(pipeline.posterior("s").mean, expected, rtol=1e-9)
+    np.testing.assert_allclose(calibrator.posterior("s").mean, expected, rtol=1e-9)
 
 
 def test_repeated_late_and_unmatched_values_are_counted_and_not_learned():
     time, x, starts, y = minutes(10)
-    pipeline = Pipeline(joined(max_delay="3h"))
-    pipeline.process(readings("s", time, x))
+    calibrator = Calibrator(joined(max_delay="3h"))
+    calibrator.process(readings("s", time, x))
     for _ in range(2):
-        pipeline.accept_references(references("s", starts[:9], y[:9]), 0)
-    pipeline.accept_references(references("nobody", starts[:1], y[:1]), 0)
-    pipeline.accept_references(references("nobody", starts[9:], y[9:]), 9 * HOUR)
-    assert pipeline.tally.references == {"late": 6, "learned": 3, "repeated": 9, "unmatched": 1}
-    assert learned(pipeline) == 3
+        calibrator.accept_references(references("s", starts[:9], y[:9]), 0)
+    calibrator.accept_references(references("nobody", starts[:1], y[:1]), 0)
+    calibrator.accept_references(references("nobody", starts[9:], y[9:]), 9 * HOUR)
+    assert calibrator.tally.references == {"late": 6, "learned": 3, "repeated": 9, "unmatched": 1}
+    assert learned(calibrator) == 3
 
 
 @pytest.mark.parametrize("wild", [0.0, START + 24 * HOUR, 4.1e12], ids=["1970", "tomorrow", "2099"])
@@ -146,37 +146,37 @@ def test_repeated_late_and_unmatched_values_are_counted_and_not_learned():
 def test_one_wild_timestamp_loses_no_period(wild, references_first, position):
     time, x, starts, y = minutes(10)
     time[position] = wild
-    pipeline = Pipeline(joined())
+    calibrator = Calibrator(joined())
     if references_first:
-        pipeline.accept_references(references("s", starts, y), 0)
-    counts = pipeline.process(readings("s", time, x)).n
-    pipeline.accept_references(references("s", starts, y), 0)
-    assert learned(pipeline) == 10
+        calibrator.accept_references(references("s", starts, y), 0)
+    counts = calibrator.process(readings("s", time, x)).n
+    calibrator.accept_references(references("s", starts, y), 0)
+    assert learned(calibrator) == 10
     assert (counts <= np.arange(600) // 60).all()
 
 
 @pytest.mark.parametrize("with_reference", [True, False])
 def test_what_waits_is_bounded_and_a_reading_rewrites_little_of_it(with_reference):
     time, x, starts, y = minutes(24 * 20)
-    pipeline, log, sizes = Pipeline(joined()), [], []
+    calibrator, log, sizes = Calibrator(joined()), [], []
     for day in range(20):
         rows, hours = slice(1440 * day, 1440 * (day + 1)), slice(24 * max(day - 1, 0), 24 * day)
-        pipeline.process(readings("s", time[rows], x[rows]))
+        calibrator.process(readings("s", time[rows], x[rows]))
         if with_reference and day:
-            pipeline.accept_references(references("s", starts[hours], y[hours]), time[rows][-1])
-        log += pipeline.checkpoint()
+            calibrator.accept_references(references("s", starts[hours], y[hours]), time[rows][-1])
+        log += calibrator.checkpoint()
         sizes.append(sum(map(len, compacted(log).values())))
     assert max(sizes[10:]) < 1.1 * max(sizes[:5])
-    pipeline.process(readings("s", time[-1:] + MINUTE, x[-1:]))
-    assert sum(len(value or b"") for _, value in pipeline.checkpoint()) < sizes[-1] / 10
+    calibrator.process(readings("s", time[-1:] + MINUTE, x[-1:]))
+    assert sum(len(value or b"") for _, value in calibrator.checkpoint()) < sizes[-1] / 10
 
 
 def test_values_do_not_pile_up_for_a_sensor_that_has_gone_silent():
-    pipeline = Pipeline(joined())
-    pipeline.process(readings("s", [START], [1]))
+    calibrator = Calibrator(joined())
+    calibrator.process(readings("s", [START], [1]))
     for time in START + HOUR * np.arange(1, 500):
-        pipeline.accept_references(references("s", [time], [1]), time)
-    assert pipeline.tally.references == {"unmatched": 499 - 49}
+        calibrator.accept_references(references("s", [time], [1]), time)
+    assert calibrator.tally.references == {"unmatched": 499 - 49}
 
 
 _STEP = st.tuples(
@@ -193,7 +193,7 @@ def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
     configuration = joined(
         {"adaptive": adaptive}, site="site", period="5m", max_delay="30m", min_coverage=0.4
     )
-    steady, restarted, log = Pipeline(configuration), Pipeline(configuration), []
+    steady, restarted, log = Calibrator(configuration), Calibrator(configuration), []
     random, now, batch, expected, got = np.random.default_rng(0), START, [], [], []
 
     def flush():
@@ -225,9 +225,9 @@ def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
 def test_readings_that_are_sent_again_teach_no_value_twice(again):
     time, x, starts, y = minutes(120)
     settings, rows = joined(), np.r_[: 110 * 60, (110 - again) * 60 : 120 * 60]
-    clean, resent = Pipeline(settings), Pipeline(settings)
-    for pipeline in clean, resent:
-        pipeline.accept_references(references("s", starts[::2], y[::2]), 0)
+    clean, resent = Calibrator(settings), Calibrator(settings)
+    for calibrator in clean, resent:
+        calibrator.accept_references(references("s", starts[::2], y[::2]), 0)
     clean.process(readings("s", time, x))
     resent.process(readings("s", time[rows], x[rows]))
     assert learned(resent) == learned(clean) == 60
@@ -236,8 +236,8 @@ def test_readings_that_are_sent_again_teach_no_value_twice(again):
 
 def test_an_earlier_campaign_that_is_sent_later_is_learned():
     time, x, starts, y = minutes(300)
-    pipeline = Pipeline(joined())
-    pipeline.accept_references(references("s", starts, y), 0)
+    calibrator = Calibrator(joined())
+    calibrator.accept_references(references("s", starts, y), 0)
     for hours in slice(200 * 60, None), slice(0, 100 * 60 + 1):
-        pipeline.process(readings("s", time[hours], x[hours]))
-    assert learned(pipeline) >= 199
+        calibrator.process(readings("s", time[hours], x[hours]))
+    assert learned(calibrator) >= 199

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from streamer.backends.kafka.client import Fault, Place, connect
+from streamer.backends.kafka.log import read_to_end
+from streamer.backends.kafka.topics import await_topics
 from streamer.errors import ConfigurationError, StreamerError
-from streamer.kafka.client import Fault, Place, connect
-from streamer.kafka.log import read_to_end
-from streamer.kafka.topics import await_topics
 from streamer.settings import Settings
 from tests.harness import produce, read_topic
 from tests.support import wait_for

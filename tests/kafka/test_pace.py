@@ -1,6 +1,6 @@
 import pytest
 
-from streamer.kafka.round import Pace
+from streamer.backends.kafka.round import Pace
 
 
 @pytest.mark.parametrize("records_per_second", [50, 5_000, 80_000])

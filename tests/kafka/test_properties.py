@@ -3,8 +3,8 @@
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
+from streamer.backends.kafka.kafka_python_options import options_for
 from streamer.errors import ConfigurationError
-from streamer.kafka.kafka_python_options import options_for
 from streamer.settings import load_settings
 
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from streamer.kafka.sideline import Sideline
+from streamer.backends.kafka.sideline import Sideline
 
 
 def test_a_small_job_does_not_overtake_a_large_one():

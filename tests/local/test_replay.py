@@ -95,7 +95,7 @@ def test_a_replay_killed_again_and_again_ends_with_the_undisturbed_state(replay,
 
 
 def test_a_pipe_is_answered_and_saved_line_by_line_and_holds_its_database(config, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamer.local.store._LOCK_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("streamer.backends.sqlite._LOCK_WAIT_SECONDS", 0.1)
     state = ["--state", tmp_path / "state.db"]
     arguments = [*STREAMER, "replay", config, "-", *state]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
@@ -171,7 +171,7 @@ def test_a_reference_file_may_come_before_after_or_again(config, tmp_path):
 
 @pytest.mark.parametrize("block", [300, 1 << 20])
 def test_an_export_with_the_newest_first_learns_only_what_was_added_at_its_top(replay, monkeypatch, block):
-    monkeypatch.setattr("streamer.events.lines.BLOCK_BYTES", block)
+    monkeypatch.setattr("streamer.formats.lines.BLOCK_BYTES", block)
     rows = csv_rows(400)
     for start, stop in (0, 1), (1, 100), (100, 250), (250, 250), (250, 400):
         times = [line["time"] // 1000 for line in replay(*rows[:stop][::-1]).lines]

@@ -1,4 +1,4 @@
-"""Laws that both models obey, and the interface that the pipeline uses."""
+"""Laws that both models obey, and the interface that the calibrator uses."""
 
 from dataclasses import astuple
 

@@ -1,4 +1,4 @@
-"""A board over real pipelines, driven as a worker drives it, by a clock that the test moves."""
+"""A board over real calibrators, driven as a worker drives it, by a clock that the test moves."""
 
 import json
 import threading
@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamer.commands import Reset
-from streamer.events.columns import Readings
+from streamer.engine.calibrator import Calibrator
+from streamer.engine.commands import Reset
+from streamer.formats.columns import Readings
 from streamer.monitor.board import Board
 from streamer.monitor.exposition import expose
 from streamer.monitor.server import serve
-from streamer.pipeline import Pipeline
 from streamer.settings import Settings
 
 START = 1_700_000_000.0
@@ -30,10 +30,10 @@ class Rig:
         self.settings = Settings(name="test", **sections)
         self.now = 0.0
         self.board = Board(self.settings, lambda: self.now)
-        self.pipelines = [Pipeline(self.settings) for _ in range(partitions)]
+        self.calibrators = [Calibrator(self.settings) for _ in range(partitions)]
         self.random = np.random.default_rng(1)
-        for partition, pipeline in enumerate(self.pipelines):
-            self.board.own(partition, pipeline, 0.25)
+        for partition, calibrator in enumerate(self.calibrators):
+            self.board.own(partition, calibrator, 0.25)
         self.board.set_ready(True)
 
     def readings(self, keys, seconds, noise=0.5, offset=0.0, referenced=True):
@@ -44,8 +44,8 @@ class Rig:
         return Readings(list(keys), time, x, np.where(referenced, y, np.nan))
 
     def commit(self, readings, partition=0):
-        predictions = self.pipelines[partition].process(readings)
-        self.board.committed([self.pipelines[partition].take_tally()], 0.004, 0.03)
+        predictions = self.calibrators[partition].process(readings)
+        self.board.committed([self.calibrators[partition].take_tally()], 0.004, 0.03)
         self.board.count_now()
         return predictions
 
@@ -61,17 +61,17 @@ class Rig:
         self.board.count_now()
 
     def reset(self, key):
-        self.pipelines[0].obey(msgspec.json.encode(Reset(key)))
+        self.calibrators[0].obey(msgspec.json.encode(Reset(key)))
         self.board.count_now()
 
     def restart(self):
         """A new worker, restored from the checkpoints of this one."""
         self.board = Board(self.settings, lambda: self.now)
-        for partition, old in enumerate(self.pipelines):
-            self.pipelines[partition] = Pipeline(self.settings)
-            self.pipelines[partition].restore(old.checkpoint())
-            self.pipelines[partition].finish_restore()
-            self.board.own(partition, self.pipelines[partition], 0.25)
+        for partition, old in enumerate(self.calibrators):
+            self.calibrators[partition] = Calibrator(self.settings)
+            self.calibrators[partition].restore(old.checkpoint())
+            self.calibrators[partition].finish_restore()
+            self.board.own(partition, self.calibrators[partition], 0.25)
         self.board.set_ready(True)
         self.board.count_now()
 

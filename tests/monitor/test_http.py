@@ -31,15 +31,17 @@ def test_following_the_cursor_lists_every_key_once(served, limit):
     while pages[-1]["next"]:
         pages.append(get(f"{url}/api/keys", limit=limit, cursor=pages[-1]["next"]))
     listed = [(sensor["partition"], sensor["key"]) for page in pages for sensor in page["keys"]]
-    assert listed == [(index, key) for index, pipeline in enumerate(rig.pipelines) for key in pipeline.slots]
+    assert listed == [
+        (index, key) for index, calibrator in enumerate(rig.calibrators) for key in calibrator.slots
+    ]
     assert max(len(page["keys"]) for page in pages) <= limit
 
 
 @pytest.mark.parametrize("key", ["a0", MARKUP, ".."])
-def test_a_posterior_is_the_pipelines(served, key):
+def test_a_posterior_is_the_calibrators(served, key):
     rig, url = served
     answer = get(f"{url}/api/posterior", key=key)
-    assert answer == {"key": key, **rig.pipelines[0].posterior(key).as_dict()}
+    assert answer == {"key": key, **rig.calibrators[0].posterior(key).as_dict()}
     assert answer["mean"] == pytest.approx([3, 2, 2], abs=0.7)
 
 

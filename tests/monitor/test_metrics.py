@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from streamer.engine.counts import Counts
 from streamer.monitor import metrics
 from streamer.monitor.exposition import expose
-from streamer.tally import Tally
 from tests.monitor.prometheus import program
 from tests.monitor.rig import MARKUP, Rig
 from tests.support import ROOT
@@ -81,12 +81,12 @@ def test_work_shows_only_once_it_is_committed():
     rig = Rig()
     rig.feed(["a"], 40)
     before = [each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))]
-    rig.pipelines[0].process(rig.readings(["a", "b"], 9000))
+    rig.calibrators[0].process(rig.readings(["a", "b"], 9000))
     assert [
         each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))
     ] == before
     rig.board.aborted()
-    rig.board.committed([Tally(2, 3, Counter(bad_json=4), Counter(learned=5))], 0.015, None)
+    rig.board.committed([Counts(2, 3, Counter(bad_json=4), Counter(learned=5))], 0.015, None)
     assert rig.value("streamer_events_total") == 42
     assert rig.value("streamer_skipped_total") == 3
     assert rig.value("streamer_aborts_total") == 1
@@ -149,7 +149,9 @@ def test_every_keys_coefficients_come_up_to_date_within_a_few_counts():
         for partition in (0, 1):
             rig.feed(names(40, f"p{partition}-"), 20, partition=partition, offset=offset)
     rig.wait(3)
-    slopes = {key: pipeline.posterior(key).mean[1] for pipeline in rig.pipelines for key in pipeline.slots}
+    slopes = {
+        key: calibrator.posterior(key).mean[1] for calibrator in rig.calibrators for key in calibrator.slots
+    }
     assert rig.by("streamer_key_coefficient", "key") == slopes
 
 
@@ -173,7 +175,7 @@ def test_a_reset_keys_series_vanish():
 
 def test_a_large_census_is_spread_over_turns_and_loses_nothing_when_interrupted():
     rig = Rig(2)
-    rig.pipelines[0].process(rig.readings(names(60_000), 0))
+    rig.calibrators[0].process(rig.readings(names(60_000), 0))
     rig.now += 0.05
     rig.board.settle()
     assert sum(rig.by("streamer_keys", "status").values()) == 0

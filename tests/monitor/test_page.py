@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from selenium.webdriver.common.by import By
 
-from streamer.events.columns import Readings
+from streamer.formats.columns import Readings
 from streamer.monitor import plots
 from tests.browser import chromium, console_errors
 from tests.monitor.rig import MARKUP, Rig, get

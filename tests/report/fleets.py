@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamer.events.columns import Readings
+from streamer.formats.columns import Readings
 
 START_MS = 1.7e12
 MINUTE_MS = 60_000

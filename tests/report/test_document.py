@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from selenium.webdriver.common.by import By
 
+from streamer.engine.calibrator import Calibrator
 from streamer.errors import StreamerError
-from streamer.events.columns import Readings
-from streamer.pipeline import Pipeline
+from streamer.formats.columns import Readings
 from streamer.report import Report, document, figures
 from streamer.report.history import MOST_POINTS
 from streamer.settings import Settings
@@ -30,11 +30,11 @@ def histories(monkeypatch):
     return found
 
 
-def report_on(path, parts, settings=SETTINGS, pipeline=None):
-    pipeline = pipeline or Pipeline(settings)
-    with Report(settings, pipeline) as report:
+def report_on(path, parts, settings=SETTINGS, calibrator=None):
+    calibrator = calibrator or Calibrator(settings)
+    with Report(settings, calibrator) as report:
         for readings in parts:
-            pipeline.process(readings)
+            calibrator.process(readings)
         report.write(path / "report.html")
     return (path / "report.html").read_text(encoding="utf-8")
 
@@ -93,11 +93,11 @@ def test_ten_thousand_keys_are_all_listed_and_the_worst_are_detailed(tmp_path, h
 
 def test_plots_show_the_very_predictions_that_a_resumed_replay_made(tmp_path, histories):
     earlier, later = batches(fleet(keys=2, rows=1000), 500)
-    pipeline, twin = Pipeline(SETTINGS), Pipeline(SETTINGS)
-    pipeline.process(earlier)
+    calibrator, twin = Calibrator(SETTINGS), Calibrator(SETTINGS)
+    calibrator.process(earlier)
     twin.process(earlier)
     expected = twin.process(later)
-    report_on(tmp_path, batches(later, 37), pipeline=pipeline)
+    report_on(tmp_path, batches(later, 37), calibrator=calibrator)
     noisier = histories[0]
     for name in ("mean", "lower", "upper"):
         np.testing.assert_array_equal(noisier.points[name], getattr(expected, name)[1::2])
@@ -131,9 +131,11 @@ def test_joined_references_are_scored_against_their_periods_mean(tmp_path):
     readings.time += -START_MS % (10 * MINUTE_MS)
     means = readings.y[:1000].reshape(100, 10).mean(axis=1)
     readings.y[:] = np.nan
-    pipeline = Pipeline(settings)
-    pipeline.accept_references(Readings(["s0"] * 100, readings.time[:1000:10], np.empty((100, 0)), means), 0)
-    page = report_on(tmp_path, [readings], settings, pipeline)
+    calibrator = Calibrator(settings)
+    calibrator.accept_references(
+        Readings(["s0"] * 100, readings.time[:1000:10], np.empty((100, 0)), means), 0
+    )
+    page = report_on(tmp_path, [readings], settings, calibrator)
 
     ((_, _, reading_count, scored, coverage, raw_error, *_, calibrated_error, _, _, _),) = listed(page)
     raw = readings.x[:1000, 0].reshape(100, 10).mean(axis=1)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from streamer.engine.calibrator import Calibrator
 from streamer.model.results import WARMING_UP
-from streamer.pipeline import Pipeline
 from streamer.report.journal import Journal, Steps
 from streamer.report.scores import Scores
 from streamer.settings import Settings
@@ -17,7 +17,7 @@ def test_figures_are_those_of_all_the_rows_at_once(offset, batch):
     readings.x += offset
     readings.y += offset
     readings.y[::5] = np.nan
-    predictions = Pipeline(Settings(name="test")).process(readings)
+    predictions = Calibrator(Settings(name="test")).process(readings)
     slots = np.arange(600) % 3
     steps = Steps(slots, readings.time, readings.x, readings.y, (np.zeros(601, np.int64), readings.x[:0]))
     scores = Scores()

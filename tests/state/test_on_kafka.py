@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from streamer.events.columns import Readings
-from streamer.routing import route_readings
+from streamer.engine.routing import route_readings
+from streamer.formats.columns import Readings
 from tests.files import HEADER, command, csv_rows, write
 from tests.harness import (
     Worker,

@@ -1,0 +1,1 @@
+"""Where input comes from and where effects are committed: Kafka, MQTT, files, SQLite and memory."""

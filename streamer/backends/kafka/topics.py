@@ -1,0 +1,218 @@
+"""The topics of one name: which they are, how they are made, and when they cannot be trusted."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from streamer.backends.kafka.calls import DEADLINE
+from streamer.backends.kafka.client import MAX_RECORD_BYTES, Client, Fault, Place, Topic
+from streamer.errors import ConfigurationError, StateError, StreamerError
+from streamer.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_EVERY_TOPIC = {
+    "cleanup.policy": "delete",
+    "unclean.leader.election.enable": "false",
+    "max.message.bytes": str(MAX_RECORD_BYTES),
+}
+# A restore reads whatever is not yet compacted, which always includes the newest segment. It also reads
+# the marker of every transaction, and those stay for as long as tombstones do.
+_STATE = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(32 << 20),
+    "segment.ms": str(10 * 60_000),
+    "min.cleanable.dirty.ratio": "0.3",
+    "min.compaction.lag.ms": "0",
+    "delete.retention.ms": str(30 * 60_000),
+}
+# Bounded by size alone, so that what was routed just before a stop is still there after any pause.
+_EVENTS = {"retention.ms": "-1", "retention.bytes": str(8 << 30), "segment.bytes": str(256 << 20)}
+_COMMANDS = {"retention.ms": "-1", "retention.bytes": "-1"}
+
+
+class NoInput(StreamerError):
+    """The input topic does not exist, or not yet."""
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The names, and what the cluster held under them at one moment."""
+
+    name: str
+    input: str
+    reference: str | None
+    routed: bool
+    scattered: bool
+    """Whether the reference join needs readings in order that may lie in any partition."""
+    found: Mapping[str, Topic]
+
+    @classmethod
+    def find(cls, client: Client, settings: Settings) -> Self:
+        reference = settings.reference.topic if settings.reference else None
+        scattered = reference is not None and settings.input.key is not None
+        named = cls(settings.name, settings.kafka.input_topic, reference, settings.routed, scattered, {})
+        names = [*named.inputs, *named.own]
+        if len(set(names)) < len(names):
+            raise ConfigurationError(f"the input, the reference and our own topics must all differ: {names}")
+        return replace(named, found=client.topics(names))
+
+    @property
+    def predictions(self) -> str:
+        return f"{self.name}.predictions"
+
+    @property
+    def rejected(self) -> str:
+        return f"{self.name}.rejected"
+
+    @property
+    def state(self) -> str:
+        return f"{self.name}.state"
+
+    @property
+    def commands(self) -> str:
+        return f"{self.name}.commands"
+
+    @property
+    def events(self) -> str:
+        return f"{self.name}.events"
+
+    @property
+    def inputs(self) -> list[str]:
+        """The user's topics."""
+        return [self.reference, self.input] if self.reference else [self.input]
+
+    @property
+    def own(self) -> dict[str, dict[str, str]]:
+        """Our topics, in the order of their making, with their settings."""
+        own = {self.state: _STATE, self.commands: _COMMANDS, self.predictions: {}, self.rejected: {}}
+        return own | {self.events: _EVENTS} if self.routed else own
+
+    def count(self, topic: str) -> int:
+        """Its partitions; 0 if it does not exist."""
+        return self.found[topic].partitions if topic in self.found else 0
+
+    def places(self, *topics: str) -> list[Place]:
+        return [Place(topic, partition) for topic in topics for partition in range(self.count(topic))]
+
+    def sources(self, partition: int) -> list[Place]:
+        """What the owner of this state partition reads."""
+        places = self.places(self.commands, *([self.events] if self.routed else []), *self.inputs)
+        return [place for place in places if self.owner(place) == partition]
+
+    def owner(self, source: Place) -> int:
+        """The state partition whose owner reads this."""
+        return 0 if self.merges(source) else source.partition % self.count(self.state)
+
+    def merges(self, source: Place) -> bool:
+        """Whether this is read abreast of the input's other partitions, and so by one worker."""
+        return self.scattered and source.topic == self.input and self.count(self.input) > 1
+
+    def output(self, topic: str, partition: int) -> Place:
+        """Where the owner of this state partition writes."""
+        return Place(topic, partition % self.count(topic))
+
+
+def prepare(client: Client, settings: Settings) -> Topics:
+    """Check the topics, and make those of ours that are missing."""
+    topics = Topics.find(client, settings)
+    verify(client, topics)
+    return create_missing(client, settings, topics)
+
+
+def create_missing(client: Client, settings: Settings, topics: Topics) -> Topics:
+    missing = {topic: config for topic, config in topics.own.items() if topic not in topics.found}
+    for topic, config in missing.items():
+        partitions = topics.count(topics.state) or topics.count(topics.input)
+        replicas = min(3, client.broker_count())
+        in_sync = {"min.insync.replicas": "2" if replicas == 3 else "1"}
+        client.create_topic(topic, partitions, replicas, _EVERY_TOPIC | in_sync | config)
+        log.info("created %s (partitions: %d, replicas: %d)", topic, partitions, replicas)
+    await_topics(client, list(missing))
+    return Topics.find(client, settings) if missing else topics
+
+
+def await_topics(client: Client, names: list[str]) -> dict[str, Topic]:
+    """Brokers learn of a new topic a moment after it is made."""
+    deadline = time.monotonic() + DEADLINE
+    while len(found := client.topics(names) if names else {}) < len(names):
+        if time.monotonic() > deadline:
+            raise Fault(f"Kafka has not finished creating {', '.join(names)}")
+        time.sleep(0.02)
+    return found
+
+
+def verify(client: Client, topics: Topics) -> None:
+    """Raise if running on these topics could lose, reset or split a posterior."""
+    if topics.input not in topics.found:
+        raise NoInput(
+            f"the input topic {topics.input} does not exist: create it, or correct kafka.input_topic"
+        )
+    if topics.state not in topics.found:
+        _require_first_run(client, topics)
+        return
+    _require_safe_state(topics.state, client.topic_config(topics.state))
+    _require_matching_partitions(topics)
+    for topic in topics.commands, topics.events:
+        if topic in topics.found and "compact" in client.topic_config(topic)["cleanup.policy"]:
+            raise StateError(f"{topic} is compacted, which would lose records: set cleanup.policy=delete")
+
+
+def state_lost(name: str, evidence: str) -> StateError:
+    return StateError(
+        f"{evidence}, so the state topic {name}.state was deleted or emptied, and going on would reset "
+        'posteriors. Bring back a backup with "streamer state import", or start afresh under a new name'
+    )
+
+
+def _require_first_run(client: Client, topics: Topics) -> None:
+    if any(client.committed(topics.places(topics.input)).values()):
+        evidence = f"the group {topics.name} has read {topics.input} before"
+    elif any(client.ends(topics.places(topics.predictions)).values()):
+        evidence = f"{topics.predictions} holds earlier work"
+    else:
+        return
+    if client.topics([topics.state]):
+        raise Fault(f"another worker has just created {topics.state}")
+    raise state_lost(topics.name, f"there is no state, but {evidence}")
+
+
+def _require_safe_state(topic: str, config: Mapping[str, str]) -> None:
+    policy = config["cleanup.policy"]
+    expires = "delete" in policy and (config["retention.ms"], config["retention.bytes"]) != ("-1", "-1")
+    if expires or "compact" not in policy:
+        raise StateError(
+            f"{topic} has cleanup.policy={policy}, under which Kafka could delete posteriors or keep every "
+            "old one: set cleanup.policy=compact"
+        )
+    if config.get("unclean.leader.election.enable") == "true":
+        raise StateError(
+            f"{topic} has unclean.leader.election.enable=true, under which Kafka could lose committed "
+            "posteriors: set it to false"
+        )
+
+
+def _require_matching_partitions(topics: Topics) -> None:
+    partitions, inputs = topics.count(topics.state), topics.count(topics.input)
+    mismatch = f"{topics.state} has {partitions} partitions but {topics.input} has {inputs}"
+    if inputs < partitions:
+        raise StateError(f"{mismatch}: give {topics.input} {partitions} partitions, or take a new name")
+    # A routed key's partition depends on the routed log alone, so there the input may grow freely.
+    if inputs > partitions and not topics.routed:
+        raise StateError(
+            f"{mismatch}, so keys have moved away from their posteriors: stop every worker and run "
+            '"streamer state repartition CONFIG"'
+        )
+    if 0 < topics.count(topics.commands) < partitions and not topics.routed:
+        raise StateError(
+            f"{topics.commands} has fewer partitions than {topics.state}, as an unfinished repartition "
+            'leaves it: run "streamer state repartition CONFIG" again'
+        )
+    for topic in topics.commands, topics.events:
+        if topics.count(topic) not in (0, partitions):
+            raise StateError(
+                f"{topic} has {topics.count(topic)} partitions but {topics.state} has {partitions}, and they "
+                'must match: move to a new name with "streamer state export" and "import"'
+            )

@@ -1,0 +1,113 @@
+"""The records of `<name>.events`: readings and references in one order for each key.
+
+A record holds many readings, in columns, so that routing costs little beside the first read.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+from zlib import crc32
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.engine.checkpoint import seal, unseal
+from streamer.formats.columns import Readings
+
+_NAME = b"routed events"
+_RECORD_BYTES = 500_000
+"""Half of what a broker accepts by default."""
+
+
+class Routed(NamedTuple):
+    readings: Readings
+    arrival_ms: float | None
+    """When references were routed; None for readings."""
+
+
+class _Columns(msgspec.Struct, array_like=True):
+    arrival_ms: float | None
+    keys: list[str]
+    time: bytes
+    x: bytes
+    y: bytes
+    sites: list[str] | None
+    end: bytes | None
+
+
+_decode = msgspec.msgpack.Decoder(_Columns).decode
+
+
+def partition_of(key: str, partitions: int) -> int:
+    """Stored state lies where this put it, so it can never change."""
+    return crc32(key.encode()) % partitions
+
+
+def route_readings(readings: Readings, partitions: int) -> list[tuple[int, bytes]]:
+    return _route_by_key(readings, partitions, None)
+
+
+def route_references(
+    references: Readings, partitions: int, arrival_ms: float, *, shared: bool = True
+) -> list[tuple[int, bytes]]:
+    """A site's sensors may be in any partition, unless each key is its own site."""
+    if not shared:
+        return _route_by_key(references, partitions, arrival_ms)
+    values = pack(references, arrival_ms)
+    return [(partition, value) for partition in range(partitions) for value in values]
+
+
+def _route_by_key(readings: Readings, partitions: int, arrival_ms: float | None) -> list[tuple[int, bytes]]:
+    homes = {key: partition_of(key, partitions) for key in set(readings.keys)}
+    destinations = np.fromiter(map(homes.__getitem__, readings.keys), np.int64, len(readings))
+    return [
+        (partition, value)
+        for partition in sorted(set(homes.values()))
+        for value in pack(readings.take(np.flatnonzero(destinations == partition)), arrival_ms)
+    ]
+
+
+def pack(readings: Readings, arrival_ms: float | None = None) -> list[bytes]:
+    if not readings:
+        return []
+    end = None if readings.end is None else _bytes(readings.end)
+    time, x, y = _bytes(readings.time), _bytes(readings.x), _bytes(readings.y)
+    payload = msgspec.msgpack.encode(_Columns(arrival_ms, readings.keys, time, x, y, readings.sites, end))
+    if len(payload) <= _RECORD_BYTES or len(readings) == 1:
+        return [seal(_NAME, payload)[1]]
+    parts = np.array_split(np.arange(len(readings)), len(payload) // _RECORD_BYTES + 1)
+    return [value for rows in parts for value in pack(readings.take(rows), arrival_ms)]
+
+
+def unpack(values: list[bytes]) -> Iterator[Routed]:
+    """The records' contents in order, with neighbours of one kind merged."""
+    kinds = groupby(map(_open, values), lambda each: (each.arrival_ms, each.readings.sites is None))
+    for (arrival_ms, _), group in kinds:
+        yield Routed(Readings.concatenate([each.readings for each in group]), arrival_ms)
+
+
+def interleave(parts: dict[int, list[Readings]]) -> Readings:
+    """Input partitions' readings as one batch. Those of a key that lies in several are put in time order."""
+    readings = Readings.concatenate([each for batches in parts.values() for each in batches])
+    homes = Counter(
+        key for batches in parts.values() for key in set().union(*(each.keys for each in batches))
+    )
+    scattered = {key for key, count in homes.items() if count > 1}
+    rows = np.flatnonzero(np.fromiter(map(scattered.__contains__, readings.keys), bool, len(readings)))
+    order = np.arange(len(readings))
+    order[rows] = rows[np.argsort(readings.time[rows], kind="stable")]
+    return readings.take(order) if scattered else readings
+
+
+def _open(value: bytes) -> Routed:
+    columns = _decode(unseal(_NAME, value))
+    time, x, y = (np.frombuffer(each, "<f8") for each in (columns.time, columns.x, columns.y))
+    x = x.reshape(len(y), len(x) // len(y))
+    end = None if columns.end is None else np.frombuffer(columns.end, "<f8")
+    return Routed(Readings(columns.keys, time, x, y, columns.sites, end), columns.arrival_ms)
+
+
+def _bytes(column: NDArray[np.float64]) -> bytes:
+    return column.astype("<f8", copy=False).tobytes()

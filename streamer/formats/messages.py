@@ -1,0 +1,217 @@
+"""JSON messages to columns."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamer.formats.cells import Cells, Floats, Unusable, checked_name, longest, show
+from streamer.formats.columns import MAX_KEY_BYTES, Decoded, Reject
+from streamer.formats.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
+from streamer.formats.paths import SCALAR, Selection, either, is_object
+from streamer.formats.records import Names, RecordReader, Table
+
+_NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError)
+_STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
+
+
+class MessageDecoder:
+    """Each message is parsed alone, so none can affect how another is read."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._parser = JsonParser(layout)
+        self._reader = RecordReader(layout)
+
+    def decode(
+        self,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None],
+        timestamps: Callable[[], list[int]],
+    ) -> Decoded:
+        """`timestamps` is called only if a record has no time. A negative timestamp is none."""
+        table = self._parser.table(values)
+
+        def message_keys() -> Names:
+            names, causes = _key_names(keys)
+            if isinstance(table.origins, range):
+                return names, causes
+            rows = enumerate(table.origins) if causes else ()
+            return _take(names, table.origins), {row: causes[at] for row, at in rows if at in causes}
+
+        def message_times() -> Floats:
+            times = np.array(timestamps(), np.float64)
+            times[times < 0] = np.nan
+            return times if isinstance(table.origins, range) else times[table.origins]
+
+        return self._reader.read(table, message_keys, message_times)
+
+    def list_lengths(self, values: Sequence[bytes | None]) -> dict[str, int] | None:
+        return self._reader.list_lengths(self._parser.table(values))
+
+
+class JsonParser:
+    """Finds the records in messages, and the layout's fields in the records."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._records = layout.options.records
+        self._fields = self._outer = Selection(layout.fields)
+        if self._records:
+            array = list[self._fields.type] | self._fields.object_type | SCALAR  # type: ignore[name-defined]
+            self._outer = Selection([*layout.fields, self._records], {self._records: array})
+        message = list[self._outer.type] | self._outer.object_type  # type: ignore[name-defined]
+        self._decode = msgspec.json.Decoder(message).decode
+        self._decode_leniently = msgspec.json.Decoder(message | SCALAR, float_hook=float).decode
+
+    def table(self, values: Sequence[bytes | None]) -> Table:
+        """Origins are positions in `values`: a range if each message is exactly one record."""
+        rejects: dict[int, Reject] = {}
+        messages = self._parse(_within_limits(values, rejects), rejects)
+        table = Table({}, range(len(messages)), schemaless=True)
+        if rejects:
+            table.origins = _without(list(table.origins), rejects)
+            messages = _without(messages, rejects)
+            table.rejects += rejects.values()
+        columns = self._outer.columns_of_objects(messages)
+        if columns is None:
+            columns = self._outer.columns(_spread(table, messages)[0])
+        if self._records:
+            # A message with nothing at the path is itself the record.
+            arrays: list[Any] = [{} if array is None else array for array in columns.pop(self._records)]
+            records, parents = _spread(table, arrays)
+            inner = self._fields.columns(records)
+            for name, outer in columns.items():
+                inherited = outer.count(None) < len(outer)
+                columns[name] = either(inner[name], _take(outer, parents)) if inherited else inner[name]
+        table.columns = dict[str, Cells](columns)
+        return table
+
+    def _parse(self, values: Sequence[bytes], rejects: dict[int, Reject]) -> list[Any]:
+        messages: list[Any] = []
+        remaining = map(self._decode, values)
+        while True:
+            try:
+                # `extend` keeps what it took before an error, and `remaining` goes on after it.
+                messages.extend(remaining)
+                return messages
+            except _NOT_JSON as error:
+                position = len(messages)
+                try:
+                    message = self._parse_again(values[position], error)
+                    if not is_object(message) and type(message) is not list:
+                        rejects[position] = Reject(position, "not_a_record", _not_an_object(message))
+                except _NOT_JSON as again:
+                    message = None
+                    cause = again if isinstance(error, msgspec.ValidationError) else error
+                    detail = "it is not UTF-8" if isinstance(cause, UnicodeDecodeError) else str(cause)
+                    # A traceback that leads back to this frame would hold the batch until a collection.
+                    error.__traceback__ = again.__traceback__ = None
+                    rejects[position] = Reject(position, "bad_json", detail)
+                messages.append(message)
+
+    def _parse_again(self, value: bytes, error: Exception) -> Any:
+        """Read NaN, Infinity and 1e999 as infinite, so that each spoils only the record that uses it."""
+        if b"NaN" in value or b"Infinity" in value:
+            value = _STRING_OR_NON_FINITE.sub(lambda found: found[1] or b" 1e999 ", value)
+        elif not isinstance(error, msgspec.ValidationError):
+            raise error
+        return self._decode_leniently(value)
+
+
+def _within_limits(values: Sequence[Any], rejects: dict[int, Reject]) -> Sequence[bytes]:
+    """The values, with a stand-in for each that must not be parsed."""
+    try:
+        size = longest(values)
+    except TypeError:
+        for position in [position for position, value in enumerate(values) if value is None]:
+            rejects[position] = Reject(position, "null_value", "the message has no value")
+        return _within_limits(_blanked(values, rejects), rejects)
+    if size <= 2 * MAX_NESTING:
+        return values
+    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    if size > MAX_MESSAGE_BYTES:
+        for position in (sizes > MAX_MESSAGE_BYTES).nonzero()[0].tolist():
+            rejects[position] = Reject(position, "too_large", f"it is over {MAX_MESSAGE_BYTES:,} bytes long")
+        return _within_limits(_blanked(values, rejects), rejects)
+    from streamer.formats.nesting import too_deep  # loads Numba, which `send` seldom needs
+
+    deep = too_deep(list(values), sizes)
+    for position in deep:
+        rejects[position] = Reject(position, "too_deep", f"it nests more than {MAX_NESTING} levels deep")
+    return _blanked(values, rejects) if deep else values
+
+
+def _blanked(values: Sequence[Any], positions: dict[int, Reject]) -> list[bytes]:
+    blanked = list(values)
+    for position in positions:
+        blanked[position] = b"{}"
+    return blanked
+
+
+def _without(items: list[Any], positions: dict[int, Reject]) -> list[Any]:
+    kept, start = [], 0
+    for position in sorted(positions):
+        kept += items[start:position]
+        start = position + 1
+    return kept + items[start:]
+
+
+def _take(items: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return list(map(items.__getitem__, positions))
+
+
+def _spread(table: Table, values: list[Any]) -> tuple[list[Any], list[int]]:
+    """Make a row of each element of the arrays among `values`, and reject whatever is no object.
+
+    Returns the objects, and for each the row that it came from.
+    """
+    arrays = [value if type(value) is list else [value] for value in values]
+    counts = np.fromiter(map(len, arrays), np.int64, len(arrays))
+    origins = np.array(table.origins, np.int64)
+    table.skipped += int((counts == 0).sum())
+    for origin in (np.bincount(origins, counts) > MAX_RECORDS).nonzero()[0].tolist():
+        table.rejects.append(Reject(origin, "too_large", f"it holds more than {MAX_RECORDS:,} records"))
+        for row in range(*np.searchsorted(origins, [origin, origin + 1])):
+            arrays[row], counts[row] = [], 0
+    records: list[Any] = reduce(iadd, arrays, [])
+    parents = np.repeat(np.arange(len(arrays)), counts)
+    origins = origins[parents]
+    in_array = np.array([type(value) is list for value in values], np.bool_)
+    if table.elements is not None:
+        in_array |= table.elements >= 0
+    elements = np.where(in_array[parents], np.arange(len(origins)) - np.searchsorted(origins, origins), -1)
+    table.origins, table.elements = origins.tolist(), elements
+    if not all(kind is dict or issubclass(kind, msgspec.Struct) for kind in set(map(type, records))):
+        kept = np.fromiter(map(is_object, records), np.bool_, len(records))
+        for row in (~kept).nonzero()[0].tolist():
+            table.rejects.append(table.reject(row, "not_a_record", _not_an_object(records[row])))
+        records, parents = _take(records, kept.nonzero()[0].tolist()), parents[kept]
+        table.origins, table.elements = origins[kept].tolist(), elements[kept]
+    return records, parents.tolist()
+
+
+def _not_an_object(value: object) -> str:
+    return f"{'null' if value is None else show(value)} is not an object"
+
+
+def _key_names(keys: Sequence[Any]) -> Names:
+    """Message keys as text, exactly as they are, with "" for none."""
+    try:
+        names = b"\n".join(keys).decode().split("\n")
+        if len(names) == len(keys) and longest(keys) <= MAX_KEY_BYTES:
+            return names, {}
+    except TypeError:
+        return _key_names([key or b"" for key in keys])
+    except UnicodeDecodeError:
+        pass
+    names, causes = [], {}
+    for position, key in enumerate(keys):
+        try:
+            names.append(checked_name(key.decode(errors="surrogateescape")))
+        except Unusable as cause:
+            names.append("")
+            causes[position] = cause
+    return names, causes

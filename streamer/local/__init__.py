@@ -1,1 +1,0 @@
-"""Without a broker: files and pipes in, SQLite checkpoints."""

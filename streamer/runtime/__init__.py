@@ -1,0 +1,1 @@
+"""The one loop that every command runs: poll, apply, flush, commit, observe."""
