@@ -3,19 +3,21 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from struct import Struct
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamer.model.kernel import kernel_for
 from streamer.model.layout import FIGURES, SQUARED_SCALE, factor_size
-from streamer.model.results import Floats, Integers, Posterior, Predictions, Summary
+from streamer.model.results import REASONS, Curves, Floats, Integers, Posterior, Predictions, Records, Summary
 from streamer.model.rows import rows_of
 from streamer.model.spec import ModelSpec
 from streamer.model.student import quantile_table
 
-Pools = tuple[Integers, Floats]
+Pools = tuple[Integers, Floats] | tuple[Integers, Floats, Floats | None]
+Layout = list[dict[str, Any]]
+Part = Literal["whole", "readings"]
 
 
 class Posteriors:
@@ -70,22 +72,86 @@ class Posteriors:
         """Put back rows that were read under a spec of the same identity."""
         self._state[self._checked(slots)] = rows
 
+    def copy(self, slots: ArrayLike) -> "Posteriors":
+        """These slots, as slots 0, 1, ... of posteriors that share nothing with the original."""
+        copied, rows = Posteriors(self.spec), self.read(slots)
+        copied.add(len(rows))
+        copied.write(np.arange(len(rows)), rows)
+        return copied
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * 8
+
+    @property
+    def layout(self) -> Layout:
+        """The fields of a dumped row, in order, as JSON."""
+        return [
+            {"name": "head", "dtype": "<f8", "shape": [16], "part": "readings"},
+            {"name": "rest", "dtype": "<f8", "shape": [self.width - 16], "part": "whole"},
+        ]
+
+    def dump(self, slots: ArrayLike, part: Part = "whole") -> list[bytes]:
+        """Each slot's row, or only those of its fields that a reading without y can change."""
+        return [row.tobytes() for row in self.read(slots)[:, : 16 if part == "readings" else None]]
+
+    def load(self, slots: ArrayLike, payloads: Sequence[bytes], layout: Layout, part: Part = "whole") -> None:
+        """Take back what `dump` gave under `layout`. Raises ValueError for a payload of the wrong size."""
+        width = 16 if part == "readings" else self.width
+        if any(len(payload) != 8 * width for payload in payloads):
+            raise ValueError(f"a stored row does not have the {8 * width} bytes of its layout")
+        self._state[self._checked(slots), :width] = np.frombuffer(b"".join(payloads)).reshape(-1, width)
+
+    def load_format_1(self, slots: ArrayLike, rows: Sequence[bytes] | Floats) -> None:
+        """Take over rows that release 0.1.0 stored. Raises ValueError for one of the wrong size."""
+        self.load(slots, [bytes(row) for row in rows], self.layout)
+
     def step(
-        self, slots: ArrayLike, time: ArrayLike, x: ArrayLike, y: ArrayLike, pools: Pools | None = None
-    ) -> Predictions:
+        self, slots: ArrayLike, time: ArrayLike, x: ArrayLike, y: ArrayLike, pools: Pools | None = None,
+        *, kind: ArrayLike | None = None, y_std: ArrayLike | None = None,
+    ) -> Predictions:  # fmt: skip
         """Predict each row, then learn it unless its y is NaN.
 
-        With `pools = (bounds, pooled_x)`, a row where `bounds[i + 1] > bounds[i]` is no reading. It is one
-        observation of `y[i]` at the mean basis vector of `pooled_x[bounds[i]:bounds[i + 1]]`, for a period
-        that ended at `time[i]`.
+        With `pools = (bounds, pooled_x, weights)`, a row where `bounds[i + 1] > bounds[i]` is no reading.
+        It is one observation of `y[i]` at the weighted mean basis vector of
+        `pooled_x[bounds[i]:bounds[i + 1]]`, for a period that ended at `time[i]`.
         """
-        figures, counts, statuses = self.run(slots, time, x, y, pools)
-        return Predictions(*figures[:SQUARED_SCALE], n=counts, status=statuses)  # type: ignore[misc]
+        return _predictions(*self.run(slots, time, x, y, pools))
 
     def predict(self, slots: ArrayLike, time: ArrayLike, x: ArrayLike) -> Predictions:
         """Change nothing. A NaN time is the key's own now."""
-        figures, counts, statuses = self.run(slots, time, x, None)
-        return Predictions(*figures[:SQUARED_SCALE], n=counts, status=statuses)  # type: ignore[misc]
+        return _predictions(*self.run(slots, time, x, None))
+
+    def adopt(self, slots: ArrayLike, curves: Curves, reason: str, time: ArrayLike) -> Records:
+        """Replace the slots' curves, for the reason "set", "copy" or "rollback"."""
+        return self._records(slots, reason, time)
+
+    def freeze(self, slots: ArrayLike, time: ArrayLike) -> Records:
+        """Stop learning, and publish exactly the recorded curve."""
+        return self._records(slots, "freeze", time)
+
+    def thaw(self, slots: ArrayLike, time: ArrayLike) -> Records:
+        return self._records(slots, "thaw", time)
+
+    def reset(self, slots: ArrayLike, time: ArrayLike) -> Records:
+        """Forget all but the count of calibration records."""
+        self.clear(slots)
+        return self._records(slots, "reset", time)
+
+    def _records(self, slots: ArrayLike, reason: str, time: ArrayLike) -> Records:
+        slots, described, terms = self._checked(slots), self.describe(slots), len(self.spec.terms)
+        size = len(slots)
+        return Records(
+            np.arange(size),
+            slots,
+            np.ones(size, np.int64),
+            np.full(size, time, np.float64),
+            np.full(size, REASONS.index(reason), np.uint8),
+            np.array([each.n for each in described], np.int64),
+            np.reshape([each.mean for each in described], (size, terms)),
+            np.reshape([each.covariance for each in described], (size, terms, terms)),
+            np.array([each.noise_std for each in described]),
+        )
 
     def run(
         self, slots: ArrayLike, time: ArrayLike, x: ArrayLike, y: ArrayLike | None, pools: Pools | None = None
@@ -167,6 +233,11 @@ class Posteriors:
         if len(checked) and checked.view(np.uint64).max() >= self._size:
             raise ValueError(f"a slot lies outside the {self._size} that were added")
         return checked
+
+
+def _predictions(figures: Floats, counts: Integers, statuses: NDArray[np.uint8]) -> Predictions:
+    extra = np.zeros(len(counts)), np.zeros(len(counts), np.int64)
+    return Predictions(*figures[:SQUARED_SCALE], counts, statuses, *extra)  # type: ignore[call-arg]
 
 
 def _answers(size: int) -> tuple[Floats, Integers, NDArray[np.uint8]]:

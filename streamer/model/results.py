@@ -10,8 +10,74 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-STATUSES = ("ok", "warming_up", "extrapolating", "outlier", "changed", "stale")
-OK, WARMING_UP, EXTRAPOLATING, OUTLIER, CHANGED, STALE = range(len(STATUSES))
+STATUSES = (
+    "ok", "warming_up", "extrapolating", "outlier", "changed", "stale", "disputed", "stuck", "borrowed",
+)  # fmt: skip
+OK, WARMING_UP, EXTRAPOLATING, OUTLIER, CHANGED, STALE, DISPUTED, STUCK, BORROWED = range(len(STATUSES))
+
+# What a reference is. One of no declared kind is compared with the curve before it is believed.
+KINDS = ("", "calibration", "tare", "check")
+ORDINARY, CALIBRATION, TARE, CHECK = range(len(KINDS))
+
+# Why a calibration record was written.
+REASONS = (
+    "first", "learning", "calibration", "tare", "change",
+    "set", "copy", "rollback", "freeze", "thaw", "reset",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Curves:
+    """Calibration curves in the user's units, a row for each key. NaN stands for what is not known."""
+
+    mean: Floats
+    """The weights: keys by terms."""
+    covariance: Floats
+    """Keys by terms by terms. Standard errors alone make a diagonal matrix."""
+    noise_std: Floats
+    time: Floats | None = None
+    """When each curve was right, and so from when it ages, if that is not when it is adopted."""
+    n: Integers | None = None
+    """How many references each curve rests on, if the key is to take over that count."""
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    """Calibration records in the order in which they fell due: a column for each field."""
+
+    row: Integers
+    """The event, or the place among the slots of a command, that gave rise to the record."""
+    slot: Integers
+    id: Integers
+    """Counted from 1 for each key."""
+    time: Floats
+    reason: NDArray[np.uint8]
+    """Indices into REASONS."""
+    n: Integers
+    mean: Floats
+    covariance: Floats
+    noise_std: Floats
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def take(self, rows: Any) -> "Records":
+        """Select records by indices, a mask or a slice."""
+        return Records(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @property
+    def curves(self) -> Curves:
+        """What `Posteriors.adopt` takes to go back to these records."""
+        return Curves(self.mean, self.covariance, self.noise_std, self.time, self.n)
+
+    @classmethod
+    def none(cls, terms: int = 0) -> "Records":
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        curves = np.empty((0, terms)), np.empty((0, terms, terms)), real
+        return cls(whole, whole, whole, real, np.empty(0, np.uint8), whole, *curves)
+
+
+NO_RECORDS = Records.none()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,13 +94,24 @@ class Predictions:
     n: Integers
     status: NDArray[np.uint8]
     """Indices into STATUSES."""
+    correction: Floats
+    """The mean, less the value of the key's coefficients at this x."""
+    calibration: Integers
+    """The id of the key's latest calibration record when the prediction was made; 0 for none."""
+    records: Records = NO_RECORDS
+    """The calibration records that fell due among these events. This is not a column."""
 
     def __len__(self) -> int:
         return len(self.mean)
 
+    @property
+    def columns(self) -> tuple[NDArray[Any], ...]:
+        """Every field but the records, in the order that the constructor takes."""
+        return tuple(getattr(self, column.name) for column in fields(self)[:-1])
+
     def take(self, rows: Any) -> "Predictions":
-        """Select rows by indices, a mask or a slice."""
-        return Predictions(*(getattr(self, column.name)[rows] for column in fields(self)))
+        """Select rows by indices, a mask or a slice. The records are left behind."""
+        return Predictions(*(column[rows] for column in self.columns))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +151,16 @@ class Summary:
 
     n: Integers
     failed: NDArray[np.bool_]
-    """Since a change, the sensor has told much less about y than it did before."""
+    """The sensor is stuck, or its references have stopped following it."""
+    frozen: NDArray[np.bool_]
+    calibration: Integers
+    """The id of the latest calibration record; 0 for a key that has never had a curve."""
     status: NDArray[np.uint8]
-    """This and the next three describe the last reading."""
+    """This and the next seven describe the last reading."""
+    mean: Floats
+    lower: Floats
+    upper: Floats
+    correction: Floats
     predictive_std: Floats
     model_std: Floats
     half_width: Floats
@@ -86,6 +170,8 @@ class Summary:
     recent_error: Floats
     """The root mean square of recent references' prediction errors."""
     recent_coverage: Floats
+    last_reference: Floats
+    """The value of the last reference."""
     last_reference_time: Floats
     last_reading_time: Floats
     last_change_time: Floats

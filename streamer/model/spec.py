@@ -1,12 +1,13 @@
 """Which model to fit: its basis, its prior and its interval."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
-# Of the rows that layout.py describes.
+# The version of what `identity` describes. Rows are stored as named fields, so new fields leave it alone.
 STATE_VERSION = 1
 # State and work grow with the square of the number of terms.
 MAX_TERMS = 128
@@ -15,6 +16,13 @@ MAX_DEGREE = 20
 MAGNITUDE_LIMIT = 1e100
 
 Precision = float | tuple[float, ...] | tuple[tuple[float, ...], ...]
+
+
+class Drift(NamedTuple):
+    """A data sheet's figure: the offset walks by `std`, in the units of y, in `per` seconds."""
+
+    std: float
+    per: float
 
 
 @dataclass(frozen=True)
@@ -33,9 +41,13 @@ class ModelSpec:
     level: float = 0.95
     half_life: float | None = None
     """In seconds; where events have no times, in references."""
+    drift: Drift | None = None
+    """A pair, or a mapping of `std` and `per`, is accepted too."""
+    pool: bool = False
 
     def __post_init__(self) -> None:
         self._check_basis()
+        self._check_drift()
         for name in ("noise_variance", "tolerance", "half_life"):
             value = getattr(self, name)
             if value is not None and not (
@@ -82,7 +94,10 @@ class ModelSpec:
         return [[float(value) for value in row] for row in rows]
 
     def identity(self) -> dict[str, Any]:
-        """All that gives stored state its meaning, as JSON. `level` and `tolerance` may change freely."""
+        """All that gives stored state its meaning, as JSON.
+
+        `level`, `tolerance`, `drift` and `pool` may change freely.
+        """
         return {
             "state_version": STATE_VERSION,
             "features": list(self.features),
@@ -112,6 +127,23 @@ class ModelSpec:
                 f"the model would have {size} terms, and the limit is {MAX_TERMS}: "
                 "use fewer features, a lower degree or no interactions"
             )
+
+    def _check_drift(self) -> None:
+        given: Any = self.drift
+        if given is None:
+            return
+        try:
+            drift = Drift(**given) if isinstance(given, Mapping) else Drift(*given)
+            valid = 0 <= drift.std <= MAGNITUDE_LIMIT and 1e-6 <= drift.per <= MAGNITUDE_LIMIT
+        except TypeError:
+            valid = False
+        if not valid:
+            raise ValueError(
+                f"drift needs a std of zero or more and the seconds that it is per, not {given!r}"
+            )
+        if not self.adaptive:
+            raise ValueError("drift needs adaptive = true: the textbook model's curve never moves")
+        object.__setattr__(self, "drift", Drift(float(drift.std), float(drift.per)))
 
     def _check_prior(self) -> None:
         if self.prior_mean is not None:

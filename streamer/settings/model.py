@@ -3,6 +3,13 @@
 from streamer.settings.section import Seconds, Section
 
 
+class DriftSettings(Section):
+    """`drift = { std = 0.1, per = "30d" }`."""
+
+    std: float
+    per: Seconds
+
+
 class ModelSettings(Section):
     """The fields of `streamer.model.ModelSpec`, which checks their values."""
 
@@ -16,3 +23,5 @@ class ModelSettings(Section):
     tolerance: float | None = None
     level: float = 0.95
     half_life: Seconds | None = None
+    drift: DriftSettings | None = None
+    pool: bool = False

@@ -46,7 +46,7 @@ def test_results_depend_on_neither_batches_nor_restores_nor_other_keys(adaptive)
         restored = fleet(adaptive=adaptive)
         restored.write([0], row)
         predicted, row = restored.step([0], *(column[[event]] for column in columns)), restored.read([0])
-        np.testing.assert_array_equal(astuple(predicted), astuple(expected.take([event])))
+        np.testing.assert_array_equal(predicted.columns, expected.take([event]).columns)
     assert row.tobytes() == whole.read([1]).tobytes()
 
 
@@ -58,7 +58,7 @@ def test_predicting_changes_nothing_and_agrees_with_a_step(adaptive):
     predicted = posteriors.predict(slots, time + 900 * HOUR, x)
     assert posteriors.read([0, 1, 2]).tobytes() == before.tobytes()
     np.testing.assert_array_equal(
-        astuple(predicted), astuple(posteriors.step(slots, time + 900 * HOUR, x, y * np.nan))
+        predicted.columns, posteriors.step(slots, time + 900 * HOUR, x, y * np.nan).columns
     )
 
 
@@ -74,7 +74,7 @@ def test_no_numbers_within_the_limits_overflow_the_state(adaptive, data, degree,
     time = np.sort(random.choice([0, 1, 1e12, 4e12], 80)) + np.arange(80)
     for event in range(0, 80, 4):
         predicted = posteriors.step([0] * 4, *(column[event : event + 4] for column in (time, x, y)))
-        assert not np.isinf(astuple(predicted)).any()
+        assert not np.isinf(predicted.columns).any()
         assert np.isfinite(np.delete(posteriors.read([0]), range(READING_INTERVAL, LAST_STATUS))).all()
     posteriors.posterior(0).as_dict()
 
@@ -131,7 +131,7 @@ def test_the_summary_agrees_with_the_last_prediction_and_the_posterior(adaptive)
     assert summary.recent_coverage[0] == pytest.approx(0.95, abs=0.04)
     assert (summary.last_reference_time[0], summary.last_reading_time[0]) == (time[-2], time[-1])
     assert summary.reading_interval[0] == 3600
-    assert np.isnan([column[1] for column in astuple(summary)[3:]]).all()
+    assert np.isnan([column[1] for column in astuple(summary)[5:]]).all()
     np.testing.assert_array_equal(posteriors.feature_ranges(0)[1:], [x[:-1].min(axis=0), x[:-1].max(axis=0)])
 
 
