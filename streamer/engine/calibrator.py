@@ -18,7 +18,7 @@ from streamer.engine.checkpoint import (
     seal,
     unseal,
 )
-from streamer.engine.commands import Command, Reset
+from streamer.engine.commands import Command, Expire, Reset
 from streamer.engine.counts import Counts
 from streamer.engine.join.matcher import Join, Observation
 from streamer.errors import StateError
@@ -109,6 +109,7 @@ class Calibrator:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             log.warning("ignoring a record that is not a command: %s", error)
             return
+        assert isinstance(order, Reset | Expire)
         for key in [order.key] if isinstance(order, Reset) else self.idle_keys(order.before):
             if key in self.slots:
                 self._release(key)
