@@ -5,19 +5,14 @@ connect -> restore -> poll -> apply -> flush -> commit -> observe
    '---- after any Fault, with all that is in memory dropped
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
+from streamer.engine.partition import Partition
 from streamer.errors import Unavailable
 from streamer.runtime.ports import Commit, Fault, Observer, Poll, Receipt, Source, Store
-
-if TYPE_CHECKING:
-    from streamer.engine.partition import Partition
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +81,11 @@ class Loop:
 
     def _transact(self, poll: Poll[Receipt], source: Source[Receipt], store: Store[Receipt]) -> None:
         self._in_transaction = True
-        for number, batches in poll.batches.items():
-            for batch in batches:
-                self.partitions[number].apply(batch)
-        effects = [self.partitions[number].flush() for number in poll.batches]
+        arrival_ms = time.time() * 1000
+        for number, deliveries in poll.deliveries.items():
+            for batch, origin in deliveries:
+                self.partitions[number].apply(batch, source=origin, arrival_ms=arrival_ms)
+        effects = [store.flush(self.partitions[number]) for number in poll.deliveries]
         started = time.monotonic()
         store.commit(effects, poll.receipt)
         self._in_transaction = False
@@ -145,6 +141,6 @@ class Loop:
 def _shows_progress(poll: Poll[Receipt] | None, source: Source[Receipt]) -> bool:
     """Whether input was committed, or none is waiting. A commit that holds no input proves little."""
     if poll is not None:
-        return poll.oldest_ms is not None or any(poll.batches.values())
+        return poll.oldest_ms is not None or any(poll.deliveries.values())
     status = source.status()
     return status.ready and not any(status.lag.values())

@@ -1,16 +1,12 @@
 """What the loop needs from the outside: a source of input, a store for results, and observers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from streamer.engine.effects import Effects
+from streamer.engine.partition import Batch, Partition
 from streamer.errors import StreamerError
-
-if TYPE_CHECKING:
-    from streamer.engine.effects import Effects
-    from streamer.engine.partition import Batch, Partition
 
 Receipt = TypeVar("Receipt")
 """What a source and its store need to record that some input is done, such as offsets or message ids."""
@@ -24,12 +20,18 @@ class Fault(StreamerError):
     """A failure that may pass. The loop recovers from it; any other `StreamerError` stops the loop."""
 
 
+class Delivery(NamedTuple):
+    batch: Batch
+    source: object = None
+    """Comes back in `Effects` with the batch's predictions and rejects, so that a store can quote it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Poll(Generic[Receipt]):
     """The input of one transaction."""
 
-    batches: Mapping[int, Sequence[Batch]]
-    """What each partition must apply, in order. One that is named with no batches is still flushed."""
+    deliveries: Mapping[int, Sequence[Delivery]]
+    """What each partition must apply, in order. One that is named with nothing is still flushed."""
     receipt: Receipt
     oldest_ms: float | None = None
     """When its oldest message was published, in epoch milliseconds, if the source knows."""
@@ -41,6 +43,8 @@ class Status:
     """Whether the source is delivering input, as it is not during a rebalance."""
     lag: Mapping[tuple[str, int], int] = field(default_factory=dict)
     """How many messages are unread, by topic and partition, if the source knows."""
+    split_keys: int = 0
+    """How many keys the source has found in more than one partition."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +92,10 @@ class Store(Protocol[_StoredReceipt]):
 
     def restore(self, numbers: Collection[int]) -> dict[int, Partition]:
         """These partitions, as their last commit left them."""
+
+    def flush(self, partition: Partition) -> Effects:
+        """Take a partition's effects, with its state in the form that this store wants."""
+        return partition.flush()
 
     def commit(self, effects: Sequence[Effects], receipt: _StoredReceipt) -> None:
         """Make the effects and the receipt durable together, or neither.
