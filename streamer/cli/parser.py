@@ -1,10 +1,13 @@
 """The commands and their options. Each names its function in `actions`."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+import os
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 _Add = Callable[..., ArgumentParser]
+_LOG_FORMATS = ("text", "json")
 
 
 def parse(argv: list[str] | None) -> Namespace:
@@ -15,12 +18,21 @@ def parse(argv: list[str] | None) -> Namespace:
         arguments.path = Path(rest.pop(0))
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if "log_format" not in arguments:
+        arguments.log_format = os.environ.get("STREAMER_LOG_FORMAT") or "text"
+    if arguments.log_format not in _LOG_FORMATS:
+        parser.error("STREAMER_LOG_FORMAT must be text or json")
     return arguments
 
 
 def _build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="streamer", description="Real-time Bayesian sensor calibration on Kafka.")
-    add = parser.add_subparsers(metavar="COMMAND", required=True).add_parser
+    parser = ArgumentParser(
+        parents=[_common_options()], prog="streamer", description="Real-time Bayesian sensor calibration."
+    )
+    parser.add_argument(
+        "--version", action=_PrintVersion, nargs=0, default=SUPPRESS, help="print the version"
+    )
+    add = _subcommands(parser, "COMMAND")
 
     demo = _command(add, "demo", "watch a simulated fleet being calibrated, with no broker", config=False)
     demo.add_argument("--seconds", type=_positive(float), metavar="N", help="stop after this long")
@@ -53,7 +65,7 @@ def _build_parser() -> ArgumentParser:
 
     _command(add, "check", "validate the configuration, the connection and the topics")
     state = add("state", help="read, back up and mend posteriors")
-    _state_commands(state.add_subparsers(metavar="TOOL", required=True).add_parser)
+    _state_commands(_subcommands(state, "TOOL"))
     return parser
 
 
@@ -90,6 +102,31 @@ def _state_commands(add: _Add) -> None:
     )
     move = _command(add, "repartition", "move posteriors after input partitions were added", prefix="state_")
     _partitioner(move, "none")
+
+
+def _subcommands(parser: ArgumentParser, metavar: str) -> _Add:
+    return partial(
+        parser.add_subparsers(metavar=metavar, required=True).add_parser, parents=[_common_options()]
+    )
+
+
+def _common_options() -> ArgumentParser:
+    """Options that may stand before a command or after it."""
+    common = ArgumentParser(add_help=False)
+    common.add_argument(
+        "--log-format", choices=_LOG_FORMATS, default=SUPPRESS, help="(default: STREAMER_LOG_FORMAT, or text)"
+    )
+    return common
+
+
+class _PrintVersion(Action):
+    """Finding the version takes as long as the rest of --help, so it is done only when asked for."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("streamer", version("streamer"))
+        parser.exit()
 
 
 def _command(add: _Add, name: str, summary: str, *, config: bool = True, prefix: str = "") -> ArgumentParser:
