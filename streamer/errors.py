@@ -15,3 +15,7 @@ class ConfigurationError(StreamerError):
 
 class StateError(StreamerError):
     """Stored state is damaged, too new, or was made under another model."""
+
+
+class Unavailable(StreamerError):
+    """Something that the input depends on, such as a schema registry, cannot be reached just now."""
