@@ -6,8 +6,8 @@ from pathlib import Path
 from confluent_kafka import TopicPartition
 
 from streamer.backends.kafka import restore, session
-from streamer.backends.kafka.confluent import ConfluentWriter
-from streamer.backends.kafka.kafka_python import PythonWriter
+from streamer.backends.kafka.clients.confluent import ConfluentWriter
+from streamer.backends.kafka.clients.kafka_python import PythonWriter
 from streamer.backends.kafka.log import read_range
 from streamer.cli import main
 from streamer.settings import load_settings

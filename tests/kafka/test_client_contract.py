@@ -6,10 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from streamer.backends.kafka.client import Fault, Place, connect
+from streamer.backends.kafka.clients import connect
+from streamer.backends.kafka.clients.base import TopicPartition
 from streamer.backends.kafka.log import read_to_end
 from streamer.backends.kafka.topics import await_topics
 from streamer.errors import ConfigurationError, StreamerError
+from streamer.runtime.ports import Fault
 from streamer.settings import Settings
 from tests.harness import produce, read_topic
 from tests.support import wait_for
@@ -27,7 +29,7 @@ def place(kafka, name):
     """The second partition of a new topic."""
     kafka.create_topic(f"{name}.log", 2, 1, {"segment.ms": "123456"})
     await_topics(kafka, [f"{name}.log"])
-    return Place(f"{name}.log", 1)
+    return TopicPartition(f"{name}.log", 1)
 
 
 def values_to_end(kafka, place):
@@ -79,7 +81,7 @@ def test_a_topic_is_created_once_described_and_grown(kafka, name, place):
 def test_using_a_topic_that_is_gone_does_not_make_it_again(kafka, name, monkeypatch):
     """The broker would make it on request, as by default, with settings that lose state."""
     monkeypatch.setattr(f"{type(kafka).__module__}.DEADLINE", 1)
-    read, written, shared = (Place(f"{name}.{use}", 0) for use in ("read", "written", "shared"))
+    read, written, shared = (TopicPartition(f"{name}.{use}", 0) for use in ("read", "written", "shared"))
     with kafka.reader({read: 0}) as reader, suppress(Fault):
         reader.read(1)
     with kafka.member(shared.topic, "only", Listener()) as member, suppress(Fault):
@@ -111,7 +113,7 @@ def test_an_offset_outside_the_log_is_a_fault_and_never_a_jump(kafka, broker, pl
 
 
 def test_a_message_that_the_broker_refuses_fails_the_flush_or_the_commit(kafka, name):
-    compacted = Place(f"{name}.compacted", 0)
+    compacted = TopicPartition(f"{name}.compacted", 0)
     kafka.create_topic(compacted.topic, 1, 1, {"cleanup.policy": "compact"})
     await_topics(kafka, [compacted.topic])
     with kafka.writer() as writer, pytest.raises(StreamerError, match="compacted"):

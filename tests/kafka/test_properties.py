@@ -3,7 +3,7 @@
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
-from streamer.backends.kafka.kafka_python_options import options_for
+from streamer.backends.kafka.clients.kafka_python_options import options_for
 from streamer.errors import ConfigurationError
 from streamer.settings import load_settings
 

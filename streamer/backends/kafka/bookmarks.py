@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from streamer.backends.kafka.client import Client, Offsets
+from streamer.backends.kafka.clients.base import Client, Offsets
 from streamer.backends.kafka.progress import Progress
 from streamer.backends.kafka.topics import Topics
 from streamer.engine.checkpoint import BOOKMARK, Record, decode

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from streamer.backends.kafka.client import Client, Offsets, connect
+from streamer.backends.kafka.clients import connect
+from streamer.backends.kafka.clients.base import Client, Offsets
 from streamer.backends.kafka.lists import ListFinder
 from streamer.backends.kafka.log import read_range
 from streamer.backends.kafka.restore import restore

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from streamer.backends.kafka.client import Batch, Client, Offsets, Place, Reader
+from streamer.backends.kafka.clients.base import Client, MessageBatch, Offsets, Reader, TopicPartition
 from streamer.backends.kafka.merge import Merge
 from streamer.backends.kafka.topics import Topics
 
@@ -18,7 +18,7 @@ _PORTION_BYTES = 800_000
 class Goal:
     """Offsets for the whole group to commit, whichever members own them."""
 
-    def __init__(self, client: Client, places: list[Place]) -> None:
+    def __init__(self, client: Client, places: list[TopicPartition]) -> None:
         starts = client.starts(places)
         self._ends = {place: end for place, end in client.ends(places).items() if end > starts[place]}
         self._next_question = 0.0
@@ -62,7 +62,7 @@ class Intake:
         self._waits = deque(
             [(Goal(client, commands), topics.events), (Goal(client, references), topics.input)]
         )
-        self._pending: deque[Batch] = deque()
+        self._pending: deque[MessageBatch] = deque()
         self._second_bytes = client.records_per_second * _BYTES_PER_RECORD
         self._portion_bytes = min(self._second_bytes // 4, _PORTION_BYTES)
         self._end_waits(positions)
@@ -88,7 +88,7 @@ class Intake:
         self._merge = Merge(self._client, merged, self._second_bytes)
         return self._client.reader(starts)
 
-    def upcoming(self, seconds: float) -> Place | None:
+    def upcoming(self, seconds: float) -> TopicPartition | None:
         """Where the next batch is from; None if nothing comes in this time."""
         if not self._pending:
             self._pending += self._merge.take_slice()
@@ -101,7 +101,7 @@ class Intake:
                     self._pending.append(batch)
         return self._pending[0].place if self._pending else None
 
-    def take(self) -> tuple[Batch, list[bytes | None]]:
+    def take(self) -> tuple[MessageBatch, list[bytes | None]]:
         """As much of that batch as makes a part of a transaction, with its values."""
         batch = self._pending.popleft()
         values = batch.values()

@@ -6,7 +6,7 @@ The state decides if there is any, and else the first readings do. Until then no
 import time
 from collections.abc import Callable, Sequence
 
-from streamer.backends.kafka.client import Batch, Client
+from streamer.backends.kafka.clients.base import Client, MessageBatch
 from streamer.backends.kafka.log import read_range, read_to_end, records
 from streamer.backends.kafka.topics import Topics
 from streamer.engine.checkpoint import check_model, features_of, first_model
@@ -35,7 +35,7 @@ class ListFinder:
         self._client, self._settings, self._topics, self._pulse = client, settings, topics, pulse
         self._decoder = MessageDecoder(Layout.of_readings(settings))
 
-    def vet(self, batch: Batch, values: list[bytes | None]) -> None:
+    def vet(self, batch: MessageBatch, values: list[bytes | None]) -> None:
         """Raise `ListsFound` before a batch is read under the wrong model."""
         if self.known or not values:
             return

@@ -4,8 +4,9 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 
-from streamer.backends.kafka.client import Batch, Client, Fault, Offsets, Place
+from streamer.backends.kafka.clients.base import Client, MessageBatch, Offsets, TopicPartition
 from streamer.engine.checkpoint import Record
+from streamer.runtime.ports import Fault
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,7 @@ _SHORT_READ = 2.0
 _MOST_PASSES = 4
 
 
-def read_to_end(client: Client, places: Sequence[Place]) -> Iterator[list[Batch]]:
+def read_to_end(client: Client, places: Sequence[TopicPartition]) -> Iterator[list[MessageBatch]]:
     """All that is committed in these partitions now.
 
     A reader of committed data is told that the log ends where its oldest open transaction begins, but
@@ -40,7 +41,7 @@ def read_to_end(client: Client, places: Sequence[Place]) -> Iterator[list[Batch]
             return
 
 
-def read_range(client: Client, starts: Offsets, ends: Offsets) -> Iterator[list[Batch]]:
+def read_range(client: Client, starts: Offsets, ends: Offsets) -> Iterator[list[MessageBatch]]:
     """Batches that reach these ends, and may pass them. An empty list comes now and then during a wait."""
     unread = {place for place, start in starts.items() if start < ends[place]}
     if not unread:
@@ -65,7 +66,7 @@ class Wait:
         self._client = client
         self._began = self._reminded = time.monotonic()
 
-    def go_on(self, places: Sequence[Place]) -> None:
+    def go_on(self, places: Sequence[TopicPartition]) -> None:
         if (now := time.monotonic()) - self._reminded < _REMINDER:
             return
         self._client.ends(places)  # Raises if the cause is that the brokers or the topic are gone.
@@ -78,6 +79,6 @@ class Wait:
         self._reminded = now
 
 
-def records(batch: Batch) -> list[Record]:
+def records(batch: MessageBatch) -> list[Record]:
     """A batch of the state topic, which is compacted, so that every message has a key."""
     return list(zip(batch.keys(), batch.values(), strict=True))  # type: ignore[arg-type]

@@ -14,10 +14,12 @@ from contextlib import contextmanager
 
 import msgspec
 
-from streamer.backends.kafka.calls import CLOSE_DEADLINE
-from streamer.backends.kafka.client import Assignment, Client, Displaced, Fault, Member, connect
+from streamer.backends.kafka.clients import connect
+from streamer.backends.kafka.clients.base import Assignment, Client, Displaced, Member
+from streamer.backends.kafka.clients.calls import CLOSE_DEADLINE
 from streamer.backends.kafka.progress import Origin
 from streamer.errors import StateError, StreamerError
+from streamer.runtime.ports import Fault
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)

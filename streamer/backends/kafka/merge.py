@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from streamer.backends.kafka.client import Batch, Client, Offsets, Place
+from streamer.backends.kafka.clients.base import Client, MessageBatch, Offsets, TopicPartition
 
 _LINGER_SECONDS = 0.05
 """A producer's batches for different partitions land a moment apart."""
@@ -25,16 +25,16 @@ class Merge:
         self._client = client
         self._slice_bytes = slice_bytes
         self._reached = dict(starts)
-        self._held: dict[Place, Batch] = {}
+        self._held: dict[TopicPartition, MessageBatch] = {}
         self._bytes = 0
         self._ends: Offsets | None = None
-        self._stalled: set[Place] = set()
+        self._stalled: set[TopicPartition] = set()
         self._since = 0.0
 
     def __bool__(self) -> bool:
         return bool(self._held)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: MessageBatch) -> None:
         if not self._held:
             self._since = time.monotonic()
         held = self._held.setdefault(batch.place, batch)
@@ -44,7 +44,7 @@ class Merge:
         self._bytes += _weight(batch)
         self._stalled.discard(batch.place)
 
-    def take_slice(self) -> list[Batch]:
+    def take_slice(self) -> list[MessageBatch]:
         """The next slice; none while a partition that must be part of it is still being fetched."""
         waited = time.monotonic() - self._since
         if not self._held or waited < _LINGER_SECONDS:
@@ -62,7 +62,7 @@ class Merge:
         self._ends, self._since = None, time.monotonic() - _LINGER_SECONDS
         return [self._take(place, count) for place, count in counts.items()]
 
-    def _cut(self, behind: set[Place], most: int) -> dict[Place, int] | None:
+    def _cut(self, behind: set[TopicPartition], most: int) -> dict[TopicPartition, int] | None:
         """How many of each partition's messages precede the first moment that some partition may lack."""
         stamps = {
             place: np.maximum.accumulate([-math.inf, *map(batch.get.timestamp, batch.messages[: most + 1])])[
@@ -82,7 +82,7 @@ class Merge:
             counts = {place: int(each.searchsorted(bound, "right")) for place, each in stamps.items()}
         return {place: count for place, count in counts.items() if count or not len(stamps[place])}
 
-    def _take(self, place: Place, count: int) -> Batch:
+    def _take(self, place: TopicPartition, count: int) -> MessageBatch:
         batch = self._held.pop(place)
         if count < len(batch.messages):
             batch, self._held[place] = batch.split(count)
@@ -90,5 +90,5 @@ class Merge:
         return batch
 
 
-def _weight(batch: Batch) -> int:
+def _weight(batch: MessageBatch) -> int:
     return sum(map(len, filter(None, batch.values()))) + _BYTES_PER_MESSAGE * len(batch.messages)

@@ -5,7 +5,7 @@ from itertools import chain
 
 import confluent_kafka
 
-from streamer.backends.kafka.client import Client, Offsets, Place
+from streamer.backends.kafka.clients.base import Client, Offsets, TopicPartition
 from streamer.backends.kafka.log import read_range
 from streamer.errors import ConfigurationError
 
@@ -17,7 +17,7 @@ _FIRST_WINDOW = 100_000
 
 
 def find_in_input(
-    client: Client, places: list[Place], keys: Iterable[str], floors: Offsets
+    client: Client, places: list[TopicPartition], keys: Iterable[str], floors: Offsets
 ) -> dict[str, set[int]]:
     """The partitions in which these keys were last seen. Reads backwards, no further than `floors`."""
     wanted = {key.encode(): key for key in keys}

@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from streamer.backends.kafka.client import Offsets, Place
+from streamer.backends.kafka.clients.base import Offsets, TopicPartition
 from streamer.backends.kafka.topics import Topics
 from streamer.engine.checkpoint import PROGRESS, Record, seal, unseal
 from streamer.errors import StateError
@@ -51,9 +51,9 @@ class Progress(msgspec.Struct):
 
     @property
     def offsets(self) -> Offsets:
-        return {Place(topic, partition): offset for topic, partition, offset in self.positions}
+        return {TopicPartition(topic, partition): offset for topic, partition, offset in self.positions}
 
-    def outlived(self, topics: Topics, place: Place) -> bool:
+    def outlived(self, topics: Topics, place: TopicPartition) -> bool:
         """Whether this was written about an earlier topic of that name."""
         return self.topic_ids.get(place.topic) not in (None, topics.found[place.topic].id)
 

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from streamer.backends.kafka.calls import DEADLINE
-from streamer.backends.kafka.client import Batch, Client, Offsets, Writer
+from streamer.backends.kafka.clients.base import Client, MessageBatch, Offsets, Writer
+from streamer.backends.kafka.clients.calls import DEADLINE
 from streamer.backends.kafka.lists import ListFinder
 from streamer.backends.kafka.log import read_range
 from streamer.backends.kafka.placement import PARTITIONERS, name_the_partitioner
@@ -85,7 +85,7 @@ class _Move:
         """Read each partition past its last message of a key that has left it, taking those first."""
         topics = self._store.topics
 
-        def strays(batch: Batch) -> list[bool]:
+        def strays(batch: MessageBatch) -> list[bool]:
             partition, keys = batch.place.partition, batch.keys()
             return [bool(key and home(key, partition) != partition) for key in keys]
 
@@ -123,7 +123,7 @@ class _Move:
             self._store.put(writer, partition, [*model, *records[partition], progress.record()])
         return moved
 
-    def _learn(self, writer: Writer, batch: Batch) -> None:
+    def _learn(self, writer: Writer, batch: MessageBatch) -> None:
         topics = self._store.topics
         task = Task(self._settings, topics, batch.place.partition, self._calibrator, {})
         with Sideline() as sideline:
@@ -135,12 +135,12 @@ class _Move:
             else:
                 writer.write(*output)
 
-    def _unread(self, topic: str, stops: Offsets, first_partition: int = 0) -> Iterator[Batch]:
+    def _unread(self, topic: str, stops: Offsets, first_partition: int = 0) -> Iterator[MessageBatch]:
         places = [place for place in stops if place.topic == topic and place.partition >= first_partition]
         return _read_exactly(self._client, {place: self._positions[place] for place in places}, stops)
 
 
-def _read_exactly(client: Client, starts: Offsets, stops: Offsets) -> Iterator[Batch]:
+def _read_exactly(client: Client, starts: Offsets, stops: Offsets) -> Iterator[MessageBatch]:
     for batches in read_range(client, starts, stops):
         for batch in batches:
             within = [each for each in batch.messages if batch.get.offset(each) < stops[batch.place]]

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from streamer.backends.kafka.client import Client, Offsets, Place
+from streamer.backends.kafka.clients.base import Client, Offsets, TopicPartition
 from streamer.backends.kafka.lists import ListsFound
 from streamer.backends.kafka.log import Wait, read_to_end, records
 from streamer.backends.kafka.progress import Origin, Progress
@@ -21,7 +21,7 @@ Pulse = Callable[[], None]
 """Called often during a wait; it ends the wait by raising."""
 
 
-def await_earlier_owners(client: Client, places: Sequence[Place], pulse: Pulse) -> Offsets:
+def await_earlier_owners(client: Client, places: Sequence[TopicPartition], pulse: Pulse) -> Offsets:
     """The group's offsets, once no earlier owner of these partitions can still commit.
 
     An owner whose offsets were accepted before the rebalance may commit after it, with state that is not
@@ -46,7 +46,7 @@ def restore(
     """A task for each partition. `group` is what `await_earlier_owners` gave."""
     calibrators = {partition: Calibrator(settings) for partition in partitions}
     stored: dict[int, bytes | None] = {}
-    states = [Place(topics.state, partition) for partition in calibrators]
+    states = [TopicPartition(topics.state, partition) for partition in calibrators]
     for batches in read_to_end(client, states):
         pulse()
         for batch in batches:
@@ -85,7 +85,9 @@ def _require_known_lists(settings: Settings, model: bytes | None) -> None:
         raise ListsFound(fitted)
 
 
-def _finish(calibrator: Calibrator, stored: bytes | None, settings: Settings, state: Place) -> Progress:
+def _finish(
+    calibrator: Calibrator, stored: bytes | None, settings: Settings, state: TopicPartition
+) -> Progress:
     origin = Origin.of(settings)
     try:
         progress = Progress(origin) if stored is None else Progress.parse(stored)
@@ -97,7 +99,7 @@ def _finish(calibrator: Calibrator, stored: bytes | None, settings: Settings, st
 
 
 def _after_loss(
-    settings: Settings, topics: Topics, place: Place, position: int, start: int, replaced: bool
+    settings: Settings, topics: Topics, place: TopicPartition, position: int, start: int, replaced: bool
 ) -> int:
     """Where to go on in a partition that no longer holds our position, if the user allows that."""
     if replaced and place.topic == topics.commands:

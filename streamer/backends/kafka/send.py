@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from zlib import crc32
 
-from streamer.backends.kafka.client import Place, connect
+from streamer.backends.kafka.clients import connect
+from streamer.backends.kafka.clients.base import TopicPartition
 from streamer.backends.kafka.topics import await_topics
 from streamer.formats.outgoing import Messages
 from streamer.settings import Settings
@@ -28,7 +29,9 @@ def send(settings: Settings, batches: Iterable[Messages], topic: str) -> None:
                     rows[crc32(key or b"") % partitions].append(row)
                 for partition, own in rows.items():
                     writer.write(
-                        Place(topic, partition), map(keys.__getitem__, own), map(values.__getitem__, own)
+                        TopicPartition(topic, partition),
+                        map(keys.__getitem__, own),
+                        map(values.__getitem__, own),
                     )
                 writer.flush()
                 sent += len(values)

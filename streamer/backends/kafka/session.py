@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Iterable
 
-from streamer.backends.kafka.client import Assignment, Client, Closing, Fault, Offsets, Writer
+from streamer.backends.kafka.clients.base import Assignment, Client, Closing, Offsets, Writer
 from streamer.backends.kafka.intake import Intake
 from streamer.backends.kafka.lists import ListFinder
 from streamer.backends.kafka.membership import Membership
@@ -14,6 +14,7 @@ from streamer.backends.kafka.sideline import Sideline
 from streamer.backends.kafka.task import Output, Result, Task
 from streamer.backends.kafka.topics import Topics
 from streamer.monitor.board import Board
+from streamer.runtime.ports import Fault
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)

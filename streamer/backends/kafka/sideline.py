@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from streamer.backends.kafka.client import Closing
+from streamer.backends.kafka.clients.base import Closing
 
 T = TypeVar("T")
 

@@ -7,7 +7,8 @@ from itertools import chain
 from typing import Self
 
 from streamer.backends.kafka.bookmarks import bookmarks_in, require_drained, starting_offsets
-from streamer.backends.kafka.client import Offsets, Place, Writer, connect
+from streamer.backends.kafka.clients import connect
+from streamer.backends.kafka.clients.base import Offsets, TopicPartition, Writer
 from streamer.backends.kafka.log import read_to_end
 from streamer.backends.kafka.log import records as records_of
 from streamer.backends.kafka.placement import PARTITIONERS, find_in_input, name_the_partitioner
@@ -49,7 +50,7 @@ class KafkaStore:
     def read(self, partition: int) -> Iterator[list[Record]]:
         progress = None
         if self.topics.state in self.topics.found:
-            for batches in read_to_end(self.client, [Place(self.topics.state, partition)]):
+            for batches in read_to_end(self.client, [TopicPartition(self.topics.state, partition)]):
                 for stretch in map(records_of, batches):
                     progress = dict(stretch).get(PROGRESS, progress)
                     yield stretch
@@ -98,7 +99,7 @@ class KafkaStore:
     def tell_workers(self, partitions: list[int], command: bytes) -> bool:
         if not self.client.members():
             return False
-        places = [Place(self.topics.commands, partition) for partition in partitions]
+        places = [TopicPartition(self.topics.commands, partition) for partition in partitions]
         with self.client.writer() as writer:
             for place in places:
                 writer.write(place, [None], [command])
@@ -139,7 +140,7 @@ class KafkaStore:
 
     def _past_commands(self, progresses: dict[int, Progress]) -> Offsets:
         """A reset that no worker has obeyed yet would erase what is imported after it."""
-        places = [Place(self.topics.commands, partition) for partition in progresses]
+        places = [TopicPartition(self.topics.commands, partition) for partition in progresses]
         if not places:
             return {}
         ends, obeyed = self.client.ends(places), self.client.committed(places)
@@ -160,7 +161,9 @@ class KafkaStore:
         return self.client.writer(f"{self.topics.name}.tools", timeout=TOOL_TRANSACTION_SECONDS)
 
     def put(self, writer: Writer, partition: int, records: list[Record]) -> None:
-        writer.write(Place(self.topics.state, partition), [r[0] for r in records], [r[1] for r in records])
+        writer.write(
+            TopicPartition(self.topics.state, partition), [r[0] for r in records], [r[1] for r in records]
+        )
 
 
 def _is_posterior(record: Record) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.backends.kafka.client import Batch, Offsets, Place
+from streamer.backends.kafka.clients.base import MessageBatch, Offsets, TopicPartition
 from streamer.backends.kafka.progress import Origin, Progress
 from streamer.backends.kafka.sideline import Sideline
 from streamer.backends.kafka.topics import Topics
@@ -28,7 +28,7 @@ from streamer.settings import Settings
 
 
 class Output(NamedTuple):
-    place: Place
+    place: TopicPartition
     keys: Sequence[bytes | str | None]
     values: Sequence[bytes | None]
 
@@ -73,7 +73,7 @@ class Task:
         """How many records of output are made or begun."""
         return sum(len(each.values) for each in self._outputs) + sum(len(each) for each, _ in self._begun)
 
-    def consume(self, batch: Batch, values: list[bytes | None], sideline: Sideline) -> None:
+    def consume(self, batch: MessageBatch, values: list[bytes | None], sideline: Sideline) -> None:
         """Begin on a batch, which has these values. Until `finish`, the calibrator is the sideline's."""
         if batch.place.topic == self._topics.commands:
             self.finish()
@@ -111,7 +111,7 @@ class Task:
     def _save(self, records: list[Record]) -> None:
         self._emit(self._topics.state, [name for name, _ in records], [value for _, value in records])
 
-    def _take_input(self, batch: Batch, values: list[bytes | None], sideline: Sideline) -> None:
+    def _take_input(self, batch: MessageBatch, values: list[bytes | None], sideline: Sideline) -> None:
         keys, (topic, partition) = batch.keys(), batch.place
         decoded = self._decoders[topic].decode(values, keys, batch.timestamps)
         self.calibrator.tally.count_unused(decoded)
@@ -137,7 +137,9 @@ class Task:
             routed = route_references(readings, partitions, time.time() * 1000, shared=reference.shared)
         else:
             routed = route_readings(readings, partitions)
-        self._outputs += (Output(Place(self._topics.events, to), [None], [value]) for to, value in routed)
+        self._outputs += (
+            Output(TopicPartition(self._topics.events, to), [None], [value]) for to, value in routed
+        )
 
     def _take_routed(self, values: list[bytes | None], sideline: Sideline) -> None:
         for readings, arrival_ms in unpack(list(filter(None, values))):

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from streamer.backends.kafka.calls import DEADLINE
-from streamer.backends.kafka.client import MAX_RECORD_BYTES, Client, Fault, Place, Topic
+from streamer.backends.kafka.clients.base import MAX_RECORD_BYTES, Client, Topic, TopicPartition
+from streamer.backends.kafka.clients.calls import DEADLINE
 from streamer.errors import ConfigurationError, StateError, StreamerError
+from streamer.runtime.ports import Fault
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -94,25 +95,27 @@ class Topics:
         """Its partitions; 0 if it does not exist."""
         return self.found[topic].partitions if topic in self.found else 0
 
-    def places(self, *topics: str) -> list[Place]:
-        return [Place(topic, partition) for topic in topics for partition in range(self.count(topic))]
+    def places(self, *topics: str) -> list[TopicPartition]:
+        return [
+            TopicPartition(topic, partition) for topic in topics for partition in range(self.count(topic))
+        ]
 
-    def sources(self, partition: int) -> list[Place]:
+    def sources(self, partition: int) -> list[TopicPartition]:
         """What the owner of this state partition reads."""
         places = self.places(self.commands, *([self.events] if self.routed else []), *self.inputs)
         return [place for place in places if self.owner(place) == partition]
 
-    def owner(self, source: Place) -> int:
+    def owner(self, source: TopicPartition) -> int:
         """The state partition whose owner reads this."""
         return 0 if self.merges(source) else source.partition % self.count(self.state)
 
-    def merges(self, source: Place) -> bool:
+    def merges(self, source: TopicPartition) -> bool:
         """Whether this is read abreast of the input's other partitions, and so by one worker."""
         return self.scattered and source.topic == self.input and self.count(self.input) > 1
 
-    def output(self, topic: str, partition: int) -> Place:
+    def output(self, topic: str, partition: int) -> TopicPartition:
         """Where the owner of this state partition writes."""
-        return Place(topic, partition % self.count(topic))
+        return TopicPartition(topic, partition % self.count(topic))
 
 
 def prepare(client: Client, settings: Settings) -> Topics:

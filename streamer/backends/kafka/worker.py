@@ -16,7 +16,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from streamer.backends.kafka.client import Client, Fault, connect
+from streamer.backends.kafka.clients import connect
+from streamer.backends.kafka.clients.base import Client
 from streamer.backends.kafka.intake import Drain
 from streamer.backends.kafka.lists import ListsFound
 from streamer.backends.kafka.membership import Membership
@@ -26,6 +27,7 @@ from streamer.backends.kafka.topics import NoInput, prepare
 from streamer.errors import StreamerError
 from streamer.monitor.board import Board
 from streamer.monitor.server import serve
+from streamer.runtime.ports import Fault
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)

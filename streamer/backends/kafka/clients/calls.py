@@ -11,8 +11,9 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from typing import TypeVar
 
-from streamer.backends.kafka.client import Displaced, Fault
+from streamer.backends.kafka.clients.base import Displaced
 from streamer.errors import ConfigurationError, StreamerError
+from streamer.runtime.ports import Fault
 from streamer.settings.kafka import KafkaSettings
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
-from streamer.backends.kafka.calls import bad_properties
+from streamer.backends.kafka.clients.calls import bad_properties
 from streamer.settings.kafka import PYTHON_NAMES
 
 _DEFAULTS = KafkaAdminClient.DEFAULT_CONFIG | KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG

@@ -7,23 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from streamer.errors import StreamerError
-from streamer.settings import Settings
+from streamer.runtime.ports import Fault
 
 MAX_RECORD_BYTES = 16 << 20
 _RESEND_SECONDS = 0.5
 """Less than the shortest time after which a client gives up on a request and sends it again."""
 
 
-class Fault(StreamerError):
-    """A failure that may pass. A worker recovers from it; any other `StreamerError` stops the worker."""
-
-
 class Displaced(Fault):
     """The group knows this worker's `kafka.worker_id` under a newer member: a twin, or itself rejoined."""
 
 
-class Place(NamedTuple):
+class TopicPartition(NamedTuple):
     """A partition of a topic."""
 
     topic: str
@@ -33,7 +28,7 @@ class Place(NamedTuple):
         return f"{self.topic}[{self.partition}]"
 
 
-Offsets = dict[Place, int]
+Offsets = dict[TopicPartition, int]
 
 
 class Topic(NamedTuple):
@@ -52,10 +47,10 @@ class Getters(NamedTuple):
 
 
 @dataclass(slots=True)
-class Batch:
+class MessageBatch:
     """Consecutive messages of one partition; none where the log held only markers or aborted records."""
 
-    place: Place
+    place: TopicPartition
     messages: list[Any]
     next_offset: int
     get: Getters
@@ -72,10 +67,10 @@ class Batch:
     def offset(self, index: int) -> int:
         return self.get.offset(self.messages[index])
 
-    def split(self, count: int) -> tuple["Batch", "Batch"]:
+    def split(self, count: int) -> tuple["MessageBatch", "MessageBatch"]:
         """The first `count` messages, and the rest, of which there must be some."""
-        head = Batch(self.place, self.messages[:count], self.offset(count), self.get)
-        return head, Batch(self.place, self.messages[count:], self.next_offset, self.get)
+        head = MessageBatch(self.place, self.messages[:count], self.offset(count), self.get)
+        return head, MessageBatch(self.place, self.messages[count:], self.next_offset, self.get)
 
 
 class Closing(ABC):
@@ -100,17 +95,19 @@ class Reader(Closing):
         self._reached = dict(starts)
         self._getters = getters
 
-    def read(self, seconds: float) -> list[Batch]:
+    def read(self, seconds: float) -> list[MessageBatch]:
         """What has come, waiting this long if nothing has. An offset outside its log is a `Fault`."""
         messages, positions = self._fetch(seconds)
         for place, run in messages.items():
             positions[place] = max(positions.get(place, 0), self._getters.offset(run[-1]) + 1)
         moved = {place: offset for place, offset in positions.items() if offset > self._reached[place]}
         self._reached |= moved
-        return [Batch(place, messages.get(place, []), end, self._getters) for place, end in moved.items()]
+        return [
+            MessageBatch(place, messages.get(place, []), end, self._getters) for place, end in moved.items()
+        ]
 
     @abstractmethod
-    def _fetch(self, seconds: float) -> tuple[dict[Place, list[Any]], Offsets]:
+    def _fetch(self, seconds: float) -> tuple[dict[TopicPartition, list[Any]], Offsets]:
         """New messages, and the client's positions, which also pass what is never delivered."""
 
 
@@ -125,7 +122,9 @@ class Writer(Closing):
     """
 
     @abstractmethod
-    def write(self, place: Place, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]) -> None:
+    def write(
+        self, place: TopicPartition, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]
+    ) -> None:
         """Queue messages. A key that is text goes as UTF-8."""
 
     @abstractmethod
@@ -208,18 +207,18 @@ class Client(Closing):
         """To this many partitions in all."""
 
     @abstractmethod
-    def starts(self, places: Sequence[Place]) -> Offsets: ...
+    def starts(self, places: Sequence[TopicPartition]) -> Offsets: ...
 
     @abstractmethod
-    def ends(self, places: Sequence[Place]) -> Offsets:
+    def ends(self, places: Sequence[TopicPartition]) -> Offsets:
         """The true ends, past any open transaction."""
 
     @abstractmethod
-    def committed(self, places: Sequence[Place]) -> Offsets:
+    def committed(self, places: Sequence[TopicPartition]) -> Offsets:
         """The group's offsets, where it has any."""
 
     @abstractmethod
-    def settled(self, places: Sequence[Place]) -> Offsets | None:
+    def settled(self, places: Sequence[TopicPartition]) -> Offsets | None:
         """As `committed`, but None while an open transaction holds an offset for one of these."""
 
     @abstractmethod
@@ -236,13 +235,3 @@ class Client(Closing):
     @abstractmethod
     def member(self, topic: str, client_id: str, listener: GroupListener) -> Member:
         """Join the group, to share out this topic's partitions. The member outlives this client."""
-
-
-def connect(settings: Settings) -> Client:
-    if settings.kafka.client == "confluent":
-        from streamer.backends.kafka.confluent import ConfluentClient
-
-        return ConfluentClient(settings.kafka, group=settings.name)
-    from streamer.backends.kafka.kafka_python import PythonClient
-
-    return PythonClient(settings.kafka, group=settings.name)

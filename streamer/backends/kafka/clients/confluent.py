@@ -7,27 +7,27 @@ from itertools import groupby, repeat
 from typing import Any
 
 import confluent_kafka as confluent
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from streamer.backends.kafka import calls
-from streamer.backends.kafka.calls import CONNECT_DEADLINE, DEADLINE
-from streamer.backends.kafka.client import (
+from streamer.backends.kafka.clients import calls
+from streamer.backends.kafka.clients.base import (
     MAX_RECORD_BYTES,
     Assignment,
     Client,
-    Fault,
     Getters,
     GroupListener,
     Member,
     Offsets,
-    Place,
     Reader,
     Topic,
+    TopicPartition,
     Writer,
 )
+from streamer.backends.kafka.clients.calls import CONNECT_DEADLINE, DEADLINE
 from streamer.errors import StreamerError
+from streamer.runtime.ports import Fault
 from streamer.settings.kafka import KafkaSettings
 
 Config = dict[str, Any]
@@ -86,12 +86,14 @@ def _translated() -> Iterator[None]:
 _call = calls.Calls(_translated)
 
 
-def _partitions(offsets: Offsets) -> list[TopicPartition]:
-    return [TopicPartition(*place, offset) for place, offset in offsets.items()]
+def _partitions(offsets: Offsets) -> list[confluent.TopicPartition]:
+    return [confluent.TopicPartition(*place, offset) for place, offset in offsets.items()]
 
 
-def _offsets(partitions: Iterable[TopicPartition]) -> Offsets:
-    return {Place(each.topic, each.partition): each.offset for each in partitions if each.offset >= 0}
+def _offsets(partitions: Iterable[confluent.TopicPartition]) -> Offsets:
+    return {
+        TopicPartition(each.topic, each.partition): each.offset for each in partitions if each.offset >= 0
+    }
 
 
 def _timestamp(message: Message) -> int:
@@ -105,7 +107,7 @@ class ConfluentReader(Reader):
         self._assigned = _partitions(starts)
         _call.once(lambda: self._consumer.assign(self._assigned))
 
-    def _fetch(self, seconds: float) -> tuple[dict[Place, list[Any]], Offsets]:
+    def _fetch(self, seconds: float) -> tuple[dict[TopicPartition, list[Any]], Offsets]:
         with _translated():
             # `consume` waits until it has its full count, so only the first message is waited for.
             messages = self._consumer.consume(1, seconds)
@@ -113,10 +115,10 @@ class ConfluentReader(Reader):
             positions = _offsets(self._consumer.position(self._assigned))
         if any(map(Message.error, messages)):
             messages = [message for message in messages if self._is_record(message, positions)]
-        runs: dict[Place, list[Any]] = {}
+        runs: dict[TopicPartition, list[Any]] = {}
         for topic, of_topic in groupby(messages, Message.topic):
             for partition, run in groupby(of_topic, Message.partition):
-                runs.setdefault(Place(topic, partition), []).extend(run)  # type: ignore[arg-type]
+                runs.setdefault(TopicPartition(topic, partition), []).extend(run)  # type: ignore[arg-type]
         return runs, positions
 
     @staticmethod
@@ -126,7 +128,7 @@ class ConfluentReader(Reader):
         if error.code() != KafkaError._PARTITION_EOF:
             raise _failure(error)
         # The client's position does not pass a gap that compaction left at the end of a log.
-        place = Place(message.topic(), message.partition())
+        place = TopicPartition(message.topic(), message.partition())
         positions[place] = max(positions.get(place, 0), message.offset())
         return False
 
@@ -149,7 +151,9 @@ class ConfluentWriter(Writer):
             _call.once(lambda: self._producer.cluster_id(DEADLINE))
             _call.once(lambda: self._producer.init_transactions(DEADLINE))
 
-    def write(self, place: Place, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]) -> None:
+    def write(
+        self, place: TopicPartition, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]
+    ) -> None:
         if place.topic not in self._known:
             # Left to itself, the client may wait a second before it looks a new topic up.
             _call.once(lambda: self._producer.list_topics(place.topic, DEADLINE))
@@ -192,7 +196,7 @@ class ConfluentMember(Member):
             on_lost=lambda *_: listener.lost(),
         )
 
-    def _assigned(self, consumer: confluent.Consumer, partitions: list[TopicPartition]) -> None:
+    def _assigned(self, consumer: confluent.Consumer, partitions: list[confluent.TopicPartition]) -> None:
         generation = consumer.consumer_group_metadata()
         consumer.assign([])
         numbers = frozenset(each.partition for each in partitions)
@@ -285,27 +289,30 @@ class ConfluentClient(Client):
     def grow_topic(self, name: str, partitions: int) -> None:
         _call.once(lambda: self._admin.create_partitions([NewPartitions(name, partitions)])[name].result())
 
-    def starts(self, places: Sequence[Place]) -> Offsets:
+    def starts(self, places: Sequence[TopicPartition]) -> Offsets:
         return self._list_offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
-    def ends(self, places: Sequence[Place]) -> Offsets:
+    def ends(self, places: Sequence[TopicPartition]) -> Offsets:
         return self._list_offsets(places, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
-    def _list_offsets(self, places: Sequence[Place], spec: OffsetSpec) -> Offsets:
+    def _list_offsets(self, places: Sequence[TopicPartition], spec: OffsetSpec) -> Offsets:
         def ask() -> Offsets:
             answers = self._admin.list_offsets(
-                {TopicPartition(*place): spec for place in places},
+                {confluent.TopicPartition(*place): spec for place in places},
                 isolation_level=confluent.IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=DEADLINE,
             )
-            return {Place(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
+            return {
+                TopicPartition(at.topic, at.partition): answer.result().offset
+                for at, answer in answers.items()
+            }
 
         return _call.retried(ask) if places else {}
 
-    def committed(self, places: Sequence[Place]) -> Offsets:
+    def committed(self, places: Sequence[TopicPartition]) -> Offsets:
         return _call.retried(lambda: self._group_offsets(places, "read_uncommitted"))
 
-    def settled(self, places: Sequence[Place]) -> Offsets | None:
+    def settled(self, places: Sequence[TopicPartition]) -> Offsets | None:
         def ask() -> Offsets | None:
             with _unless(KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT):
                 return self._group_offsets(places, "read_committed")
@@ -313,14 +320,16 @@ class ConfluentClient(Client):
 
         return _call.retried(ask)
 
-    def _group_offsets(self, places: Sequence[Place], isolation: str) -> Offsets:
+    def _group_offsets(self, places: Sequence[TopicPartition], isolation: str) -> Offsets:
         """Through a consumer: while a group has no coordinator, the admin client hangs or crashes on it."""
         if not places:
             return {}
         if isolation not in self._group_consumers:
             config = _CONSUMER | {"group.id": self._group, "isolation.level": isolation}
             self._group_consumers[isolation] = confluent.Consumer(self._config(config))
-        partitions = self._group_consumers[isolation].committed([TopicPartition(*at) for at in places], 1)
+        partitions = self._group_consumers[isolation].committed(
+            [confluent.TopicPartition(*at) for at in places], 1
+        )
         for partition in partitions:
             if partition.error:
                 raise KafkaException(partition.error)
@@ -333,7 +342,9 @@ class ConfluentClient(Client):
                 return [member.client_id for member in group.members]
             return []
 
-        self.committed([Place(f"{self._group}.state", 0)])  # Only to wait for the group's coordinator.
+        self.committed(
+            [TopicPartition(f"{self._group}.state", 0)]
+        )  # Only to wait for the group's coordinator.
         return _call.retried(describe)
 
     def reader(self, starts: Offsets) -> Reader:

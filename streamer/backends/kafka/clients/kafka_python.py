@@ -8,29 +8,28 @@ from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, KafkaProducer, errors, structs
 from kafka.admin import ConfigResource, ConfigResourceType, MemberToRemove, OffsetSpec
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.net import KafkaNetClient
-from kafka.structs import OffsetAndMetadata, TopicPartition
 
-from streamer.backends.kafka import calls
-from streamer.backends.kafka.calls import CONNECT_DEADLINE, DEADLINE
-from streamer.backends.kafka.client import (
+from streamer.backends.kafka.clients import calls
+from streamer.backends.kafka.clients.base import (
     MAX_RECORD_BYTES,
     Assignment,
     Client,
-    Fault,
     Getters,
     GroupListener,
     Member,
     Offsets,
-    Place,
     Reader,
     Topic,
+    TopicPartition,
     Writer,
 )
-from streamer.backends.kafka.kafka_python_options import options_for
+from streamer.backends.kafka.clients.calls import CONNECT_DEADLINE, DEADLINE
+from streamer.backends.kafka.clients.kafka_python_options import options_for
+from streamer.runtime.ports import Fault
 from streamer.settings.kafka import KafkaSettings
 
 Options = dict[str, Any]
@@ -122,14 +121,14 @@ _client_log.propagate = False
 class PythonReader(Reader):
     def __init__(self, options: Options, starts: Offsets) -> None:
         super().__init__(starts, Getters(*map(attrgetter, ("key", "value", "offset", "timestamp"))))
-        self._assigned = {TopicPartition(*place): place for place in starts}
+        self._assigned = {structs.TopicPartition(*place): place for place in starts}
         self._consumer = _call.once(lambda: KafkaConsumer(**options))
         self._consumer.assign(list(self._assigned))
         for partition, place in self._assigned.items():
             self._consumer.seek(partition, starts[place])
 
-    def _fetch(self, seconds: float) -> tuple[dict[Place, list[Any]], Offsets]:
-        def poll() -> tuple[dict[TopicPartition, list[Any]], Offsets]:
+    def _fetch(self, seconds: float) -> tuple[dict[TopicPartition, list[Any]], Offsets]:
+        def poll() -> tuple[dict[structs.TopicPartition, list[Any]], Offsets]:
             fetched = self._consumer.poll(int(seconds * 1000), _READ_MESSAGES)
             return fetched, {
                 place: self._consumer.position(at, 0) or 0 for at, place in self._assigned.items()
@@ -154,7 +153,9 @@ class PythonWriter(Writer):
                 self.close()
                 raise
 
-    def write(self, place: Place, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]) -> None:
+    def write(
+        self, place: TopicPartition, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]
+    ) -> None:
         send, (topic, partition) = self._producer.send, place
         with _translated():
             self._producer.partitions_for(topic)
@@ -170,7 +171,10 @@ class PythonWriter(Writer):
                 raise self._undelivered[0]
 
     def advance(self, offsets: Offsets, generation: object) -> None:
-        positions = {TopicPartition(*place): OffsetAndMetadata(at, "", -1) for place, at in offsets.items()}
+        positions = {
+            structs.TopicPartition(*place): structs.OffsetAndMetadata(at, "", -1)
+            for place, at in offsets.items()
+        }
         _call.once(lambda: self._producer.send_offsets_to_transaction(positions, generation))
 
     def _begin(self) -> None:
@@ -207,7 +211,7 @@ class PythonMember(Member, ConsumerRebalanceListener):  # type: ignore[misc]
         # If this member leads the first rebalance, it shares out only the partitions that it knows of.
         _call.once(lambda: self._consumer.partitions_for_topic(topic))
 
-    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+    def on_partitions_assigned(self, assigned: set[structs.TopicPartition]) -> None:
         self._consumer.pause(*assigned)
         for partition in assigned:
             self._consumer.seek(partition, 0)
@@ -219,10 +223,10 @@ class PythonMember(Member, ConsumerRebalanceListener):  # type: ignore[misc]
             numbers = frozenset(each.partition for each in assigned)
             self._listener.assigned(Assignment(numbers, generation.member_id, generation))
 
-    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+    def on_partitions_revoked(self, revoked: set[structs.TopicPartition]) -> None:
         self._listener.rebalancing()
 
-    def on_partitions_lost(self, lost: set[TopicPartition]) -> None:
+    def on_partitions_lost(self, lost: set[structs.TopicPartition]) -> None:
         self._listener.lost()
 
     def poll(self) -> None:
@@ -304,23 +308,23 @@ class PythonClient(Client):
     def grow_topic(self, name: str, partitions: int) -> None:
         _call.once(lambda: self._admin.create_partitions({name: partitions}))
 
-    def starts(self, places: Sequence[Place]) -> Offsets:
+    def starts(self, places: Sequence[TopicPartition]) -> Offsets:
         return self._list_offsets(places, OffsetSpec.EARLIEST)
 
-    def ends(self, places: Sequence[Place]) -> Offsets:
+    def ends(self, places: Sequence[TopicPartition]) -> Offsets:
         return self._list_offsets(places, OffsetSpec.LATEST)
 
-    def _list_offsets(self, places: Sequence[Place], spec: OffsetSpec) -> Offsets:
-        specs = {TopicPartition(*place): spec for place in places}
+    def _list_offsets(self, places: Sequence[TopicPartition], spec: OffsetSpec) -> Offsets:
+        specs = {structs.TopicPartition(*place): spec for place in places}
         return _offsets(_call.retried(lambda: self._admin.list_partition_offsets(specs, "read_uncommitted")))
 
-    def committed(self, places: Sequence[Place]) -> Offsets:
+    def committed(self, places: Sequence[TopicPartition]) -> Offsets:
         if not places:
             return {}
-        request = {self._group: [TopicPartition(*place) for place in places]}
+        request = {self._group: [structs.TopicPartition(*place) for place in places]}
         return _offsets(_call.retried(lambda: self._admin.list_group_offsets(request))[self._group])
 
-    def settled(self, places: Sequence[Place]) -> Offsets | None:
+    def settled(self, places: Sequence[TopicPartition]) -> Offsets | None:
         def ask() -> Offsets | None:
             # Only a consumer, and only under read_committed, waits for pending offsets.
             if self._group_consumer is None:
@@ -329,7 +333,7 @@ class PythonClient(Client):
             offsets = {}
             for place in places:
                 try:
-                    offset = self._group_consumer.committed(TopicPartition(*place), timeout_ms=1000)
+                    offset = self._group_consumer.committed(structs.TopicPartition(*place), timeout_ms=1000)
                 except errors.KafkaTimeoutError:
                     return None
                 if offset is not None:
@@ -377,5 +381,9 @@ class PythonClient(Client):
             _call.closing(self._group_consumer.close)
 
 
-def _offsets(answers: Mapping[TopicPartition, Any]) -> Offsets:
-    return {Place(*partition): answer.offset for partition, answer in answers.items() if answer.offset >= 0}
+def _offsets(answers: Mapping[structs.TopicPartition, Any]) -> Offsets:
+    return {
+        TopicPartition(*partition): answer.offset
+        for partition, answer in answers.items()
+        if answer.offset >= 0
+    }
