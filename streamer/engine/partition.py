@@ -65,7 +65,7 @@ class Partition:
         calibrator = self.calibrators[""]
         return calibrator.join.finish(calibrator.tally.references) if calibrator.join else 0
 
-    def flush(self, *, everything: bool = False) -> Effects:
+    def flush(self, checkpoint: str = "journal") -> Effects:
         calibrator = self.calibrators[""]
         effects, self._effects = self._effects, Effects(self.number)
         effects.state, effects.counts = calibrator.checkpoint(), calibrator.take_tally()
