@@ -43,8 +43,8 @@ class Status:
     """Whether the source is delivering input, as it is not during a rebalance."""
     lag: Mapping[tuple[str, int], int] = field(default_factory=dict)
     """How many messages are unread, by topic and partition, if the source knows."""
-    split_keys: int = 0
-    """How many keys the source has found in more than one partition."""
+    split_keys: frozenset[str] = frozenset()
+    """Keys that this process holds, and that were also found in another partition."""
 
 
 @dataclass(frozen=True, slots=True)
