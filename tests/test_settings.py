@@ -69,10 +69,3 @@ def test_a_variable_for_a_misspelled_section_is_refused(load, monkeypatch):
     monkeypatch.setenv("STREAMER_MODLE__DEGREE", "2")
     with pytest.raises(ConfigurationError, match="STREAMER_MODLE__DEGREE"):
         load('name = "a"')
-
-
-def test_a_zone_for_the_readings_alone_is_pointed_out(load, caplog):
-    load('name = "a"\ninput.timezone = "+01:00"\nreference.input.timezone = "UTC"')
-    assert not caplog.text
-    load('name = "a"\ninput.timezone = "+01:00"\n[reference]')
-    assert "reference.input.timezone" in caplog.text

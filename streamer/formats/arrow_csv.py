@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from streamer.formats.arrow import coded_cells
 from streamer.formats.cells import ABSENT_WORDS, Cells, spelled_number
 from streamer.formats.header import Header, split_lines
 from streamer.formats.layout import MAX_CELL_LENGTH, Layout
@@ -23,7 +24,7 @@ def regular_columns(
     count = _count_regular_lines(data, header)
     if count is None or len(set(header.positions.values())) < len(header.positions):
         return None
-    quantities = set(layout.options.quantities) - {*layout.labels, *layout.options.time, *layout.end}
+    quantities = set(layout.quantities) - {*layout.labels, *layout.options.time, *layout.end, *layout.keep}
     for numeric in (quantities | _epoch_fields(text, header, layout), set()):
         types = dict.fromkeys(header.positions, pa.string()) | dict.fromkeys(layout.labels, _LABEL)
         try:
@@ -65,7 +66,7 @@ def _count_regular_lines(data: bytes, header: Header) -> int | None:
 def _epoch_fields(text: str, header: Header, layout: Layout) -> set[str]:
     """The time's field, if the block's first row has a number there."""
     (name, *more), options = layout.options.time, layout.options
-    if more or options.time_format or name in layout.labels or name in layout.end:
+    if more or options.time_format or name in (*layout.labels, *layout.end, *layout.keep):
         return set()
     row = next(split_lines([text[: text.index("\n")]], header.separator))
     position = header.positions.get(name, len(row))
@@ -103,8 +104,5 @@ def _read(
         elif types[name] == pa.string():
             columns[name] = column.to_numpy(zero_copy_only=False).tolist()
         else:
-            # A key that repeats is one object, so later look-ups hash it once.
-            columns[name] = column.dictionary.to_numpy(zero_copy_only=False)[
-                column.indices.to_numpy()
-            ].tolist()
+            columns[name] = coded_cells(column)
     return columns

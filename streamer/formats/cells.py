@@ -3,20 +3,38 @@
 import math
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.formats.columns import MAX_KEY_BYTES
+from streamer.formats.columns import MAX_KEY_BYTES, Floats, as_list
 from streamer.formats.layout import MAX_CELL_LENGTH
+from streamer.model.keys import CodedKeys
 from streamer.model.spec import MAX_TERMS
 
-Floats = NDArray[np.float64]
-Cells = list[Any] | Floats
-"""None is an absent cell. A reader that has parsed numbers gives an array, with NaN for absent."""
+
+class Instants(Sequence[str | None]):
+    """A column of timestamps, which need no parsing. Each cell reads as ISO text."""
+
+    def __init__(self, times: NDArray[np.datetime64], local: bool) -> None:
+        self.times = times
+        """In microseconds."""
+        self.local = local
+        """They have no zone of their own."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, row: Any) -> Any:
+        return None if np.isnat(self.times[row]) else f"{self.times[row]}{'' if self.local else '+00:00'}"
+
+
+Cells = list[Any] | Floats | CodedKeys | Instants
+"""None is an absent cell. A reader that has parsed numbers gives an array, with NaN for absent, and one
+that has found the distinct texts gives them with their codes, so that each is read once."""
 
 ABSENT_WORDS = ("", "NA", "N/A", "#N/A", "NaN", "null", "None", "-")
 _ABSENT = frozenset(word.lower() for word in ABSENT_WORDS)
@@ -35,6 +53,11 @@ _SWAP_MARKS = str.maketrans(".,", ",.")
 
 class Unusable(ValueError):
     """Why a cell cannot be read, in words that follow "<field> is <cell>, which "."""
+
+
+def absent_cells(count: int) -> Cells:
+    """The column of a field that a file does not have."""
+    return CodedKeys([None], np.zeros(count, np.int8))  # type: ignore[list-item]
 
 
 def show(cell: object) -> str:
@@ -77,7 +100,10 @@ def read_column(
     """`read_cell` of each cell, by way of two functions that do the same for many texts or numbers."""
     if isinstance(cells, np.ndarray):
         return read_numbers(cells)
-    if (numbers := _floats(cells)) is not None:
+    if isinstance(cells, CodedKeys):
+        return read_column(list(cells.names), read_cell, read_texts, read_numbers)[cells.codes]
+    cells = as_list(cells)
+    if (numbers := plain_numbers(cells)) is not None:
         return read_numbers(numbers)
     if type(cells[0]) is str and set(map(type, cells)) == {str}:
         return read_texts(cells)
@@ -85,7 +111,7 @@ def read_column(
     rest = cells.copy()
     for row in odd:
         rest[row] = None
-    if (numbers := _floats(rest)) is None:  # an integer beyond any float
+    if (numbers := plain_numbers(rest)) is None:  # an integer beyond any float
         return read_each(read_cell, cells)
     values = read_numbers(numbers)
     if texts := [row for row in odd if type(cells[row]) is str]:
@@ -94,7 +120,7 @@ def read_column(
     return values
 
 
-def _floats(cells: list[Any]) -> Floats | None:
+def plain_numbers(cells: list[Any]) -> Floats | None:
     """The cells as an array if each is a number or absent, as they nearly always are."""
     try:
         if len(cells) >= _LONG_COLUMN and (packed := _packed_floats(cells)) is not None:
@@ -232,9 +258,21 @@ def checked_name(name: str) -> str:
     return name
 
 
-def names_of(cells: Cells) -> tuple[list[str], dict[int, Unusable]]:
+def coded(names: Sequence[str]) -> CodedKeys:
+    """The names with each distinct one given once."""
+    if isinstance(names, CodedKeys):
+        return names
+    codes = {name: code for code, name in enumerate(dict.fromkeys(names))}
+    return CodedKeys(list(codes), np.fromiter(map(codes.__getitem__, names), np.int64, len(names)))
+
+
+def names_of(cells: Cells) -> tuple[Sequence[str], dict[int, Unusable]]:
     """`name_of` each cell, with "" and the cause where it refuses one."""
-    assert isinstance(cells, list)
+    if isinstance(cells, CodedKeys):
+        distinct, faults = names_of(list(cells.names))
+        rows = np.isin(cells.codes, list(faults)).nonzero()[0].tolist() if faults else []
+        return CodedKeys(distinct, cells.codes), {row: faults[cells.codes[row]] for row in rows}
+    cells = as_list(cells)
     try:
         # Visible ASCII needs no trimming, and has a byte a character.
         if _short_and_made_of(cells, MAX_KEY_BYTES, _VISIBLE_ASCII):

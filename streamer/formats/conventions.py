@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from streamer.errors import ConfigurationError
-from streamer.formats.cells import show, spelled_number
+from streamer.formats.cells import Instants, show, spelled_number
 from streamer.formats.layout import MAX_CELL_LENGTH, Layout
-from streamer.formats.records import RecordReader, Table
+from streamer.formats.records import RecordReader
 from streamer.formats.spellings import DateOrder, date_orders
+from streamer.formats.table import Table
 
 MAX_WAITING_ROWS = 200_000
 
@@ -73,9 +76,11 @@ class Conventions:
             raise ConfigurationError(doubt)
 
     def _vote_on_decimal(self, table: Table) -> None:
-        options = self._layout.options
-        filters = [name for name, wanted in options.where.items() if not isinstance(wanted, str | bool)]
-        names = [name for name in (*options.quantities, *filters) if isinstance(table.columns[name], list)]
+        layout = self._layout
+        filters = [name for name, wanted in layout.filters if {int, float} & {*map(type, wanted)}]
+        names = [
+            name for name in (*layout.quantities, *filters) if not isinstance(table.columns[name], np.ndarray)
+        ]
         if votes := Counter(islice(self._decimal_marks(table, names), _VOTERS)):
             self.decimal, self._decimal_doubt = "," if votes[","] > votes["."] else ".", None
 
@@ -130,7 +135,8 @@ class Conventions:
     def _refuse_year_first(self, table: Table) -> None:
         """By custom 24/01/15 ends with its year, but not if the next date is 24/01/16."""
         name, dates = self._layout.options.time[0], self._short_dates or {}
-        texts = [cell for cell in table.columns[name] if isinstance(cell, str)]
+        cells = table.columns[name]
+        texts = [] if isinstance(cells, np.ndarray | Instants) else [cell for cell in cells if type(cell) is str]
         dates |= dict.fromkeys(date[0] for date in map(_SHORT_DATE.match, texts) if date)
         self._short_dates = dates if len(dates) == 1 else None
         if len(dates) > 1:

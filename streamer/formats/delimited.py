@@ -4,13 +4,13 @@ import csv
 from collections.abc import Iterator
 from operator import itemgetter
 
-from streamer.formats.cells import Cells, longest
+from streamer.formats.cells import Cells, absent_cells, longest
 from streamer.formats.columns import Reject
 from streamer.formats.conventions import Conventions
 from streamer.formats.header import Header, split_lines
 from streamer.formats.layout import MAX_MESSAGE_BYTES, Layout
 from streamer.formats.lines import Block
-from streamer.formats.records import Table
+from streamer.formats.table import Table
 
 MAX_ROW_LINES = 100
 
@@ -53,7 +53,9 @@ class DelimitedReader:
         if columns is None:
             return None
         count = len(next(iter(columns.values())))
-        return Table(self._completed(columns, count), range(block.first_line, block.first_line + count))
+        return Table(
+            self._completed(columns, count), range(block.first_line, block.first_line + count), untyped=True
+        )
 
     def table(self, block: Block, final: bool) -> tuple[Table, Block | None]:
         """The block's rows, and any last lines whose quoted cell may go on in the next block."""
@@ -61,7 +63,7 @@ class DelimitedReader:
         alone = self._rows_if_one_a_line(lines)
         rows: list[list[str]] = []
         origins: list[int] = []
-        table = Table({}, origins)
+        table = Table({}, origins, untyped=True)
         unfinished = None
         start = 0
         while start < len(lines):
@@ -86,7 +88,7 @@ class DelimitedReader:
         return table, unfinished
 
     def _completed(self, columns: dict[str, Cells], count: int) -> dict[str, Cells]:
-        return {name: columns[name] if name in columns else [None] * count for name in self._layout.fields}
+        return {name: columns[name] if name in columns else absent_cells(count) for name in self._layout.fields}
 
     def _rows_if_one_a_line(self, lines: list[str]) -> list[list[str]] | None:
         if longest(lines) > MAX_MESSAGE_BYTES:

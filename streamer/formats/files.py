@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -14,6 +14,7 @@ from pathlib import Path
 from streamer.errors import ConfigurationError, StreamerError
 from streamer.formats.columns import Decoded
 from streamer.formats.conventions import Conventions
+from streamer.formats.decoding import settle_schema
 from streamer.formats.delimited import DelimitedReader
 from streamer.formats.fit import Batch, checked_for_fit
 from streamer.formats.header import find_header
@@ -21,24 +22,48 @@ from streamer.formats.layout import Layout
 from streamer.formats.lines import BLOCK_BYTES, Block, read_blocks
 from streamer.formats.messages import JsonParser
 from streamer.formats.outgoing import Messages, reading_messages, table_messages
-from streamer.formats.records import RecordReader, Table
+from streamer.formats.records import RecordReader
+from streamer.formats.table import Table
+from streamer.settings import Settings
 
-__all__ = ["file_messages", "read_file", "reading_messages"]
+__all__ = ["file_messages", "open_readings", "read_file", "read_references", "reading_messages"]
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _CSV_SUFFIXES = {".csv", ".tsv"}
 
 
+def open_readings(
+    path: Path | str, settings: Settings, stored: Mapping[str, Sequence[str]] | None = None
+) -> tuple[Settings, Iterator[Decoded]]:
+    """The settings with their schema settled, by the stored models or else the file, and the file's records.
+
+    `stored` has the feature names of each target's stored model. This reads up to the first reading.
+    """
+    if settled := settle_schema(settings, stored or {}, list):
+        return settled, read_file(path, Layout.of_readings(settled))
+    batches, first = read_file(path, Layout.of_readings(settings.with_lists(None))), []
+    for batch in batches:
+        first.append(batch)
+        if batch.readings:
+            break
+    lists = first[-1].lists if first else None
+    return settings.with_lists(lists), chain(first, batches)
+
+
+def read_references(path: Path | str, settings: Settings) -> Iterator[Decoded]:
+    return read_file(path, Layout.of_references(settings))
+
+
 def read_file(path: Path | str, layout: Layout) -> Iterator[Decoded]:
     """The file's records in order; "-" is standard input. A reject's origin is its line."""
-    for _, decoded in _batches(path, layout):
+    for _, _, decoded in _batches(path, layout):
         yield decoded
 
 
 def file_messages(path: Path | str, layout: Layout) -> Iterator[Messages]:
     """Messages that a worker with the same layout decodes to the same readings, and as many rejects."""
-    for table, decoded in _batches(path, layout):
-        keys, values = table_messages(table, decoded, layout)
+    for table, reader, _ in _batches(path, layout):
+        keys, values = table_messages(table, reader, layout)
         if values:
             yield keys, values
 
@@ -58,7 +83,9 @@ def _batches(path: Path | str, layout: Layout) -> Iterator[Batch]:
         assert isinstance(stream, io.BufferedReader)
         try:
             tables = _tables(stream, Path(path), layout)
-            yield from checked_for_fit(((table, reader.read(table)) for table, reader in tables), layout)
+            yield from checked_for_fit(
+                (Batch(table, reader, reader.read(table)) for table, reader in tables), layout
+            )
         except StreamerError as error:
             raise type(error)(f"{name}: {error}") from None
         except UnicodeError:

@@ -3,45 +3,57 @@
 import logging
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from streamer.errors import ConfigurationError
 from streamer.formats.columns import Decoded
 from streamer.formats.layout import Layout
-from streamer.formats.records import Table
+from streamer.formats.records import RecordReader
+from streamer.formats.table import Table
 
 _REJECTS_THAT_SHOW_A_MISFIT = 1000
 
-Batch = tuple[Table, Decoded]
-
 log = logging.getLogger(__name__)
+
+
+class Batch(NamedTuple):
+    table: Table
+    reader: RecordReader
+    decoded: Decoded
 
 
 def checked_for_fit(batches: Iterator[Batch], layout: Layout) -> Iterator[Batch]:
     """The same batches. A file's first rejects are held back until a reading shows that all is well."""
     held: list[Batch] = []
-    for table, decoded in batches:
+    rejects = 0
+    for batch in batches:
+        decoded = batch.decoded
         if decoded.readings or decoded.rejects or decoded.unterminated:
-            held.append((table, decoded))
+            held.append(batch)
         else:
-            yield table, decoded
-        if decoded.readings or sum(len(early.rejects) for _, early in held) >= _REJECTS_THAT_SHOW_A_MISFIT:
+            yield batch
+        if decoded.readings or (rejects := rejects + len(decoded.rejects)) >= _REJECTS_THAT_SHOW_A_MISFIT:
             break
-    if not any(decoded.readings for _, decoded in held):
-        _refuse_misfit([(table, decoded) for table, decoded in held if not decoded.unterminated], layout)
-    readings, teaches = 0, layout.time_required and not layout.references
-    for table, decoded in chain(held, batches):
-        readings += len(decoded.readings)
-        teaches = teaches or not np.isnan(decoded.readings.y).all()
-        yield table, decoded
-    if not teaches and (readings or layout.references):
-        name, section = layout.options.target, layout.section
-        log.warning("no record has a value for %r (%s.target), so none is learned from", name, section)
+    if not any(batch.decoded.readings for batch in held):
+        _refuse_misfit([batch for batch in held if not batch.decoded.unterminated], layout)
+    readings = 0
+    learns_here = layout.references or not layout.time_required
+    untaught = {target.name: target.truth for target in layout.targets if learns_here}
+    for batch in chain(held, batches):
+        readings += len(batch.decoded.readings)
+        for name in list(untaught):
+            if not np.isnan(batch.decoded.readings.of_target(name)[1].y).all():
+                del untaught[name]
+        yield batch
+    for name, field in untaught.items() if readings or layout.references else ():
+        section = f"targets.{name}" if name else layout.section
+        log.warning("no record has a value for %r (%s.target), so none is learned from", field, section)
 
 
 def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:
-    rejects = [reject for _, decoded in batches for reject in decoded.rejects]
+    rejects = [reject for batch in batches for reject in batch.decoded.rejects]
     if not rejects:
         return
     reasons = {reject.reason for reject in rejects}
@@ -54,11 +66,12 @@ def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:
     if "bad_time" in reasons and reasons <= {"bad_time", "missing_feature", "out_of_range"}:
         reject = next(reject for reject in rejects if reject.reason == "bad_time")
         raise ConfigurationError(f"no time can be used; line {reject.origin}: {reject.detail}")
-    cells = [(table, row) for table, _ in batches if table.schemaless for row in range(len(table))]
+    cells = [(table, row) for table, _, _ in batches if table.schemaless for row in range(len(table))]
     for name, setting in layout.needed.items():
         if (
             cells
-            and name != layout.options.target
+            and name not in [target.truth for target in layout.targets]
+            and setting != "output.keep"
             and all(table.cell(name, row) is None for table, row in cells)
         ):
             raise ConfigurationError(f"no record up to line {rejects[-1].origin} has {name!r} ({setting})")

@@ -1,9 +1,10 @@
 """Which column of a file holds each field."""
 
 import csv
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from streamer.errors import ConfigurationError
@@ -60,7 +61,7 @@ def find_header(blocks: Iterator[Block], layout: Layout) -> tuple[Header, Iterat
             best, best_line = header, number
     if not best.has(layout):
         raise lacking(best.names, best.positions, layout)
-    refuse_repeats(best.names, best.positions)
+    best = replace(best, positions=match_columns(best.names, layout))
     rest = (block.after(best_line) for block in seen)
     return best, chain([block for block in rest if block.text], blocks)
 
@@ -81,7 +82,7 @@ def _cells(line: str, separator: str) -> list[str]:
 def _ways_to_read(line: str, layout: Layout) -> Iterator[Header]:
     for separator in layout.options.separator or _SEPARATORS:
         names = _cells(line.removeprefix("#"), separator)
-        header = Header(separator, names, match_columns(names, layout.fields))
+        header = Header(separator, names, _first_columns(names, layout.fields))
         # Words of a sentence are no header, though one of them may be a column's name.
         if separator != " " or layout.options.separator or len(header.positions) > 1:
             yield header
@@ -95,25 +96,50 @@ def _loosely(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def match_columns(names: list[str], fields: Iterable[str]) -> dict[str, int]:
-    """An exact name wins. Otherwise case and spacing do not count, unless that column is another field."""
-    fields = list(fields)
-    exact = [name.strip() for name in names]
-    loose = [None if name in fields else _loosely(name) for name in exact]
-    positions = {}
-    for field in fields:
-        if field in exact:
-            positions[field] = exact.index(field)
-        elif _loosely(field) in loose:
-            positions[field] = loose.index(_loosely(field))
+def match_columns(names: list[str], layout: Layout) -> dict[str, int]:
+    """The position of each field that is a column. A name that several columns have must be settled.
+
+    Reference files often put a status and a unit after each quantity. Where the file ends that way too, a
+    repeated name means the first such column after the target's.
+    """
+    candidates = _candidates(names, layout.fields)
+    positions = {field: found[0] for field, found in candidates.items()}
+    truths = [candidates[each.truth] for each in layout.targets if each.truth in candidates]
+    named = [_loosely(name) for name in names if name.strip()]
+    for field, found in candidates.items():
+        if len(found) > 1:
+            describes_target = field in layout.labels and len(truths) == len(truths[0] if truths else ()) == 1
+            after = [at for at in found if at > truths[0][0]] if describes_target else []
+            if not after or named.count(named[-1]) == 1:
+                raise ConfigurationError(
+                    f"more than one column is named {field!r}; "
+                    f"write \"{field}#1\" for the first of them, \"{field}#2\" for the second"
+                )
+            positions[field] = after[0]
     return positions
 
 
-def refuse_repeats(names: list[str], positions: dict[str, int]) -> None:
-    for field, position in positions.items():
-        spell = str.strip if names[position].strip() == field else _loosely
-        if list(map(spell, names)).count(spell(field)) > 1:
-            raise ConfigurationError(f"more than one column is named {field!r}; rename the others")
+def _first_columns(names: list[str], fields: Iterable[str]) -> dict[str, int]:
+    return {field: found[0] for field, found in _candidates(names, fields).items()}
+
+
+def _candidates(names: list[str], fields: Iterable[str]) -> dict[str, list[int]]:
+    """An exact name wins. Otherwise case and spacing do not count, unless that column is another field."""
+    fields = list(fields)
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(map(str.strip, names)):
+        exact.setdefault(name, []).append(position)
+        if name not in fields:
+            loose.setdefault(_loosely(name), []).append(position)
+
+    def named(field: str) -> list[int]:
+        found = exact.get(field) or loose.get(_loosely(field), [])
+        if not found and (numbered := re.fullmatch(r"(.+)#([1-9]\d{0,3})", field)):
+            return named(numbered[1])[int(numbered[2]) - 1 :][:1]
+        return found
+
+    return {field: found for field in fields if (found := named(field))}
 
 
 def lacking(names: list[str], found: Iterable[str], layout: Layout) -> ConfigurationError:

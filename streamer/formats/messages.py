@@ -1,7 +1,7 @@
-"""JSON messages to columns."""
+"""JSON messages to tables."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -9,48 +9,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamer.formats.cells import Cells, Floats, Unusable, checked_name, longest, show
-from streamer.formats.columns import MAX_KEY_BYTES, Decoded, Reject
+from streamer.formats.cells import Cells, longest, show
+from streamer.formats.columns import Reject
 from streamer.formats.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
 from streamer.formats.paths import SCALAR, Selection, either, is_object
-from streamer.formats.records import Names, RecordReader, Table
+from streamer.formats.table import Table
 
 _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError)
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
-
-
-class MessageDecoder:
-    """Each message is parsed alone, so none can affect how another is read."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._parser = JsonParser(layout)
-        self._reader = RecordReader(layout)
-
-    def decode(
-        self,
-        values: Sequence[bytes | None],
-        keys: Sequence[bytes | None],
-        timestamps: Callable[[], list[int]],
-    ) -> Decoded:
-        """`timestamps` is called only if a record has no time. A negative timestamp is none."""
-        table = self._parser.table(values)
-
-        def message_keys() -> Names:
-            names, causes = _key_names(keys)
-            if isinstance(table.origins, range):
-                return names, causes
-            rows = enumerate(table.origins) if causes else ()
-            return _take(names, table.origins), {row: causes[at] for row, at in rows if at in causes}
-
-        def message_times() -> Floats:
-            times = np.array(timestamps(), np.float64)
-            times[times < 0] = np.nan
-            return times if isinstance(table.origins, range) else times[table.origins]
-
-        return self._reader.read(table, message_keys, message_times)
-
-    def list_lengths(self, values: Sequence[bytes | None]) -> dict[str, int] | None:
-        return self._reader.list_lengths(self._parser.table(values))
 
 
 class JsonParser:
@@ -69,7 +35,10 @@ class JsonParser:
     def table(self, values: Sequence[bytes | None]) -> Table:
         """Origins are positions in `values`: a range if each message is exactly one record."""
         rejects: dict[int, Reject] = {}
-        messages = self._parse(_within_limits(values, rejects), rejects)
+        return self.table_of(self._parse(_within_limits(values, rejects), rejects), rejects)
+
+    def table_of(self, messages: list[Any], rejects: dict[int, Reject]) -> Table:
+        """The same for messages that are decoded already. Those at the positions in `rejects` are ignored."""
         table = Table({}, range(len(messages)), schemaless=True)
         if rejects:
             table.origins = _without(list(table.origins), rejects)
@@ -197,21 +166,10 @@ def _not_an_object(value: object) -> str:
     return f"{'null' if value is None else show(value)} is not an object"
 
 
-def _key_names(keys: Sequence[Any]) -> Names:
-    """Message keys as text, exactly as they are, with "" for none."""
-    try:
-        names = b"\n".join(keys).decode().split("\n")
-        if len(names) == len(keys) and longest(keys) <= MAX_KEY_BYTES:
-            return names, {}
-    except TypeError:
-        return _key_names([key or b"" for key in keys])
-    except UnicodeDecodeError:
-        pass
-    names, causes = [], {}
-    for position, key in enumerate(keys):
-        try:
-            names.append(checked_name(key.decode(errors="surrogateescape")))
-        except Unusable as cause:
-            names.append("")
-            causes[position] = cause
-    return names, causes
+def __getattr__(name: str) -> Any:
+    """Until callers have moved to `decoding`."""
+    if name != "MessageDecoder":
+        raise AttributeError(name)
+    from streamer.formats.decoding import MessageDecoder
+
+    return MessageDecoder

@@ -9,21 +9,41 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamer.formats.cells import Floats, Unusable, name_of, split_key
-from streamer.formats.columns import Decoded, Readings
+from streamer.formats.cells import Unusable, name_of, names_of, split_key
+from streamer.formats.columns import Floats, Readings, as_list, take
+from streamer.formats.decoding import MessageDecoder
 from streamer.formats.layout import MAX_QUOTED_BYTES, Layout
-from streamer.formats.messages import MessageDecoder
-from streamer.formats.records import Table
+from streamer.formats.records import RecordReader
+from streamer.formats.table import Table, Verdicts
 from streamer.formats.times import iso_text, reads_as_milliseconds
+from streamer.model.results import KINDS
+from streamer.settings.input import elements
 
 Messages = tuple[list[bytes | None], list[bytes]]
 """Keys and values."""
 
 
 def reading_messages(readings: Readings, layout: Layout) -> Messages:
-    """A flat message for each reading, under its stream's key. An exact name wins over a path."""
+    """A flat message for each reading, under its stream's key. Derived features cannot be undone."""
+    columns: dict[str, Iterable[Any]] = {name: repeat(values[0]) for name, values in layout.filters}
+    for target in layout.targets:
+        single = readings if readings.targets is None else readings.targets[target.name]
+        first = 0
+        for name in target.features:
+            length = (layout.lists or {}).get(name)
+            columns[name] = single.x[:, slice(first, first + length) if length else first].tolist()
+            first += length or 1
+        if target.truth:
+            columns[target.truth] = single.y.tolist()
+        if isinstance(target.truth_std, str) and single.y_std is not None:
+            columns[target.truth_std] = single.y_std.tolist()
+    return _messages(readings, columns, layout)
+
+
+def _messages(readings: Readings, values: dict[str, Iterable[Any]], layout: Layout) -> Messages:
+    """With these fields, and each reading's key and time. An exact name wins over a path."""
     options = layout.options
-    columns: dict[str, Iterable[Any]] = {name: repeat(wanted) for name, wanted in options.where.items()}
+    columns: dict[str, Iterable[Any]] = {}
     if len(layout.key) == 1:
         columns[layout.key[0]] = readings.keys
     elif layout.key:
@@ -33,15 +53,12 @@ def reading_messages(readings: Readings, layout: Layout) -> Messages:
             columns[name] = [parts[key][position] for key in readings.keys]
     if layout.site and readings.sites is not None:
         columns[layout.site] = readings.sites
+    if options.kind and readings.kind is not None:
+        columns[options.kind] = [KINDS[kind] or None for kind in readings.kind.tolist()]
     columns[options.time[0]] = _time_cells(readings.time, options.time, layout)
     if layout.end and readings.end is not None:
         columns[layout.end[0]] = _time_cells(readings.end, layout.end, layout)
-    first = 0
-    for name in layout.features:
-        length = (layout.lists or {}).get(name)
-        columns[name] = readings.x[:, slice(first, first + length) if length else first].tolist()
-        first += length or 1
-    columns[options.target] = readings.y.tolist()
+    columns |= {name: column for name, column in values.items() if name not in columns}
     records = map(dict, map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=False)))
     return [key.encode() for key in readings.keys], list(map(msgspec.json.encode, records))
 
@@ -58,10 +75,25 @@ def _time_cells(time: Floats, names: tuple[str, ...], layout: Layout) -> list[An
     return list(cells)
 
 
-def table_messages(table: Table, decoded: Decoded, layout: Layout) -> Messages:
-    """The readings of some rows of a file, then a message for each reject that the worker will reject."""
-    readings, layout = decoded.readings, replace(layout, lists=decoded.lists)
-    keys, values = reading_messages(readings, layout)
+def table_messages(table: Table, reader: RecordReader, layout: Layout) -> Messages:
+    """The readings of some rows of a file, then a message for each reject that the worker will reject.
+
+    The messages hold the file's own fields, so that the worker derives and selects as `reader` does.
+    """
+    verdicts, layout = Verdicts(table), replace(layout, lists=reader.layout.lists)
+    decoded = verdicts.decoded(reader.every_row(verdicts), layout.lists)
+    fields = _plain_fields(table, reader)
+    usable = verdicts.open.nonzero()[0]
+    columns = {name: take(cells, usable) for name, cells in fields.items()}
+    columns = {
+        name: as_list(column)
+        for name, column in (decoded.readings.kept or {}).items()
+        if name in layout.fields
+    } | columns
+    keys, values = _messages(decoded.readings, columns, layout)
+    # A reference that some target can use has gone above, with its fault.
+    sent = set(map(table.place, usable.tolist())) if decoded.rejects else set()
+    decoded.rejects = [each for each in decoded.rejects if (each.origin, each.element) not in sent]
     if decoded.rejects:
         rows = {table.place(row): row for row in range(len(table))}
         places = [(reject.origin, reject.element) for reject in decoded.rejects]
@@ -82,6 +114,27 @@ def table_messages(table: Table, decoded: Decoded, layout: Layout) -> Messages:
             keys.append(bad_keys[position])
             values.append(value)
     return keys, values
+
+
+def _plain_fields(table: Table, reader: RecordReader) -> dict[str, list[Any]]:
+    """The filters and quantities of every row, spelled so that no convention of the file is needed."""
+    layout, quantities = reader.layout, reader.quantities(table)
+    fields = {name: list(names_of(table.columns[name])[0]) for name, _ in layout.filters}
+    for name, wanted in layout.filters:
+        for value in (each for each in wanted if not isinstance(each, str)):
+            for row in reader.matches(table.columns[name], value).nonzero()[0].tolist():
+                fields[name][row] = value  # type: ignore[call-overload]
+
+    def numbers(values: Floats) -> list[Any]:
+        return list(np.where(np.isinf(values), "unreadable", values.astype(object)))
+
+    for name in layout.quantities:
+        if name in (layout.lists or {}):
+            columns = [numbers(quantities.measured(each)) for each in elements(name, layout.lists)]
+            fields[name] = list(map(list, zip(*columns, strict=True)))  # type: ignore[arg-type]
+        else:
+            fields[name] = numbers(quantities.field(name))
+    return fields
 
 
 def _key_of(table: Table, row: int | None, layout: Layout) -> bytes | None:

@@ -4,140 +4,48 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import reduce
-from itertools import compress, islice
-from operator import iadd
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.errors import ConfigurationError
 from streamer.formats.cells import (
     Cells,
-    Floats,
     NumberReader,
     Unusable,
     checked_name,
+    coded,
+    is_absent,
     join_key,
     names_of,
-    show,
 )
-from streamer.formats.columns import Decoded, Readings, Reject
-from streamer.formats.layout import Layout
+from streamer.formats.columns import SKIPPED, Decoded, Floats, Readings, TargetColumns
+from streamer.formats.kept import kept_column
+from streamer.formats.layout import Layout, Target
+from streamer.formats.quantities import Demand, Quantities
 from streamer.formats.spellings import DateOrder
-from streamer.formats.times import TimeReader
-from streamer.model.spec import MAX_TERMS
-from streamer.settings.input import elements
+from streamer.formats.table import Flags, Table, Verdicts
+from streamer.formats.times import TimeReader, Unsettled
+from streamer.model.keys import CodedKeys
+from streamer.model.results import KINDS
+from streamer.model.spec import MAGNITUDE_LIMIT, MAX_TERMS
+from streamer.settings.input import Wanted, elements
 
-QUOTED_REJECTS = 16
 _VOTERS = 2000
-
 _SUMMARY_WORDS = {"total", "grand total", "subtotal", "sum", "average", "mean"}
 
-Flags = NDArray[np.bool_]
-Names = tuple[list[str], dict[int, Unusable]]
-
-
-@dataclass(slots=True)
-class Table:
-    """Records, as far as their format's reader takes them."""
-
-    columns: dict[str, Cells]
-    """The cells of each of the layout's fields."""
-    origins: Sequence[int]
-    """Of each record, as in `Reject`."""
-    elements: NDArray[np.int64] | None = None
-    """Of each record, as in `Reject`; negative where its message holds no array."""
-    rejects: list[Reject] = field(default_factory=list)
-    """What gave no record at all."""
-    originals: dict[int, bytes] = field(default_factory=dict)
-    """The lines of a file that gave no record."""
-    skipped: int = 0
-    unterminated: bool = False
-    schemaless: bool = False
-    """No header vouches for the fields."""
-
-    def __len__(self) -> int:
-        return len(self.origins)
-
-    def cell(self, name: str, row: int) -> Any:
-        cell = self.columns[name][row]
-        if isinstance(cell, float):
-            return None if math.isnan(cell) else float(cell)
-        return cell
-
-    def place(self, row: int) -> tuple[int, int | None]:
-        element = -1 if self.elements is None else int(self.elements[row])
-        return self.origins[row], None if element < 0 else element
-
-    def numbered(self, numbers: Sequence[int]) -> "Table":
-        """With these in place of positions in a batch as origins."""
-        whole = isinstance(self.origins, range)
-        self.origins = numbers if whole else [numbers[position] for position in self.origins]
-        self.rejects = [reject._replace(origin=numbers[reject.origin]) for reject in self.rejects]
-        return self
-
-    def reject(self, row: int, reason: str, detail: str) -> Reject:
-        origin, element = self.place(row)
-        return Reject(origin, reason, detail, element)
-
-
-class _Verdicts:
-    """Which rows are left out, each for the first cause found."""
-
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        self.skipped: set[int] = set()
-        self.rejected: dict[int, tuple[str, str]] = {}
-
-    def skip(self, flags: Flags) -> None:
-        self.skipped.update(self.open_rows(flags))
-
-    def open_rows(self, flags: Flags) -> list[int]:
-        return list(filter(self.is_open, flags.nonzero()[0].tolist()))
-
-    def needs(self, flags: Flags) -> bool:
-        """Whether any of these rows is still in."""
-        rows = flags.nonzero()[0]
-        return len(rows) > len(self.skipped) + len(self.rejected) or any(map(self.is_open, rows.tolist()))
-
-    def is_open(self, row: int) -> bool:
-        return row not in self.skipped and row not in self.rejected
-
-    def reject(self, row: int, reason: str, detail: str) -> None:
-        if self.is_open(row):
-            self.rejected[row] = reason, detail
-
-    def reject_cells(self, row: int, reason: str, names: Sequence[str], cause: object) -> None:
-        cells = " and ".join(show(self.table.cell(name, row)) for name in names)
-        self.reject(row, reason, f"{' and '.join(names)} is {cells}, which {cause}")
-
-    def decoded(self, readings: Readings, lists: Mapping[str, int] | None) -> Decoded:
-        table = self.table
-        if self.skipped or self.rejected:
-            kept = np.ones(len(table), np.bool_)
-            kept[[*self.skipped, *self.rejected]] = False
-            readings = readings.take(kept.nonzero()[0])
-        rejects = table.rejects + [table.reject(row, *cause) for row, cause in self.rejected.items()]
-        rejects.sort(key=lambda reject: (reject.origin, reject.element or 0))
-        for position in range(QUOTED_REJECTS, len(rejects)):
-            if rejects[position - QUOTED_REJECTS].origin == rejects[position].origin:
-                rejects[position] = rejects[position]._replace(quoted=False)
-        return Decoded(readings, rejects, table.skipped + len(self.skipped), table.unterminated, lists)
+Names = tuple[Sequence[str], dict[int, Unusable]]
+"""A name for each record, and for each that has an unusable one, the cause."""
 
 
 class RecordReader:
     def __init__(self, layout: Layout, order: DateOrder | None = None) -> None:
         options = layout.options
-        self._layout = layout
+        self.layout = layout
         self._numbers = NumberReader(layout.section, options.decimal, options.missing)
-        self._missing_codes = [code for code in options.missing if not isinstance(code, str)]
-        self._times = TimeReader(layout.section, options, order)
-        self._features = [each for name in layout.features for each in elements(name, layout.lists)]
-        self._ranges = {
-            each: bounds for name, bounds in options.ranges.items() for each in elements(name, layout.lists)
-        }
+        self._times = TimeReader(layout, order)
 
     def read(
         self,
@@ -146,39 +54,63 @@ class RecordReader:
         message_times: Callable[[], Floats] | None = None,
     ) -> Decoded:
         """The two functions give each record's fallback for a key and a time that it lacks."""
-        layout, verdicts = self._layout, _Verdicts(table)
-        for name, wanted in layout.options.where.items():
-            verdicts.skip(~self._matches(table.columns[name], wanted))
-        y = self._quantity(verdicts, layout.options.target, layout.target_limit, required=False)
-        if layout.references:
-            verdicts.skip(np.isnan(y))
-        for name, length in (layout.lists or {}).items():
-            self._spread_list(verdicts, name, length)
-        x = np.empty((len(table), len(self._features)))
-        for position, name in enumerate(self._features):
-            x[:, position] = self._quantity(verdicts, name, layout.feature_limit, required=True)
+        verdicts = Verdicts(table)
+        return verdicts.decoded(self.every_row(verdicts, message_keys, message_times), self.layout.lists)
+
+    def every_row(
+        self,
+        verdicts: Verdicts,
+        message_keys: Callable[[], Names] | None = None,
+        message_times: Callable[[], Floats] | None = None,
+    ) -> Readings:
+        """A reading for each row of the table. Those that the verdicts leave out mean nothing."""
+        layout, table = self.layout, verdicts.table
+        if layout.options.where:
+            verdicts.skip(~self._selected(table, layout.options.where))
+        quantities = self.quantities(table)
+        targets = self._targets(verdicts, quantities)
         keys = self._keys(verdicts, message_keys)
         time = self._time(verdicts, None if layout.references else message_times)
         if layout.totals:
             for row in verdicts.open_rows(np.isnan(time)):
                 if keys[row].lower().rstrip("s:") in _SUMMARY_WORDS:
                     verdicts.reject(row, "bad_row", f"{keys[row]!r} with no time is a summary, not a reading")
-        sites = self._names(verdicts, layout.site) if layout.site else None
-        end = self._end(verdicts, time) if layout.end else None
-        return verdicts.decoded(Readings(keys, time, x, y, sites, end), layout.lists)
+        if "" in targets:
+            readings = Readings(keys, time, targets[""].x, targets[""].y, y_std=targets[""].y_std)
+        else:
+            readings = Readings(keys, time, np.empty((len(table), 0)), np.full(len(table), np.nan))
+            readings.targets = targets
+        if layout.site:
+            readings.sites = self._names(verdicts, layout.site)
+        if layout.end:
+            readings.end = self._end(verdicts, time)
+        if layout.options.kind:
+            readings.kind = self._kinds(verdicts, layout.options.kind, targets)
+        if layout.keep:
+            readings.kept = {name: self._kept(verdicts, quantities, name) for name in layout.keep}
+        return readings
+
+    def quantities(self, table: Table) -> Quantities:
+        return Quantities(table, self.layout, self._numbers)
 
     def list_lengths(self, table: Table) -> dict[str, int] | None:
-        """Of the features that most records give as lists; None if no record has every feature."""
-        features, wanted = self._layout.features, np.ones(len(table), np.bool_)
-        for name, value in self._layout.options.where.items():
-            wanted &= self._matches(table.columns[name], value)
-        rows = compress(zip(*(table.columns[name] for name in features), strict=True), wanted)
-        shapes = (tuple(map(self._length, row)) for row in rows)
-        if not (votes := Counter(islice((shape for shape in shapes if min(shape) >= 0), _VOTERS))):
-            return None
+        """Of the features that most records give as lists; None if no record has all of a target's."""
+        layout, options = self.layout, self.layout.options
+        rows = self._selected(table, options.where).nonzero()[0].tolist()
+        votes: dict[str, Counter[int]] = {}
+        for target in layout.targets:
+            features = [name for name in target.features if name not in options.derived]
+            voters = 0
+            for row in rows:
+                lengths = [self._length(table.cell(name, row)) for name in features]
+                if min(lengths, default=0) >= 0:
+                    for name, length in zip(["", *features], [0, *lengths], strict=True):
+                        votes.setdefault(name, Counter())[length] += 1
+                    if (voters := voters + 1) == _VOTERS:
+                        break
         # A tie goes to plain numbers.
-        shape = max(sorted(votes), key=votes.__getitem__)
-        return {name: length for name, length in zip(features, shape, strict=True) if length}
+        winners = {name: max(sorted(counts), key=counts.__getitem__) for name, counts in votes.items()}
+        return {name: length for name, length in winners.items() if length} if votes else None
 
     def _length(self, cell: object) -> int:
         """0 for a number, and -1 for what no model could take."""
@@ -189,76 +121,105 @@ class RecordReader:
                 return len(cell)
         return -1
 
-    def _spread_list(self, verdicts: _Verdicts, name: str, length: int) -> None:
-        """Give each element a column of its own."""
-        cells = list(verdicts.table.columns[name])
-        for row in [row for row, cell in enumerate(cells) if type(cell) is not list or len(cell) != length]:
-            if (cell := verdicts.table.cell(name, row)) is None:
-                verdicts.reject(row, "missing_feature", f"{name} is missing")
-            else:
-                found = f"a list of {len(cell)}" if type(cell) is list else show(cell)
-                cause = f"this name's first readings had a list of {length}"
-                verdicts.reject(row, "bad_number", f"{name} is {found}, but {cause}")
-            cells[row] = [None] * length
-        flat: list[Any] = reduce(iadd, cells, [])
-        for position, element in enumerate(elements(name, self._layout.lists)):
-            verdicts.table.columns[element] = flat[position::length]
+    def _selected(self, table: Table, where: Mapping[str, tuple[Wanted, ...]]) -> Flags:
+        selected = np.ones(len(table), np.bool_)
+        for name, values in where.items():
+            selected &= reduce(np.logical_or, (self.matches(table.columns[name], each) for each in values))
+        return selected
 
-    def _matches(self, cells: Cells, wanted: str | bool | float) -> Flags:
+    def matches(self, cells: Cells, wanted: Wanted) -> Flags:
         if not isinstance(wanted, str | bool):
             return np.equal(self._numbers.column(cells), wanted)
-        names, _ = names_of(cells)
+        labels = coded(names_of(cells)[0])
         if isinstance(wanted, bool):
-            names, wanted = list(map(str.lower, names)), str(wanted).lower()
-        return np.fromiter(map(wanted.strip().__eq__, names), np.bool_, len(names))
+            return np.array([name.lower() == str(wanted).lower() for name in labels.names], bool)[
+                labels.codes
+            ]
+        return np.fromiter(map(wanted.strip().__eq__, labels.names), np.bool_)[labels.codes]
 
-    def _quantity(self, verdicts: _Verdicts, name: str, limit: float, required: bool) -> Floats:
-        """NaN where the value is absent, a missing-value code, or outside its valid range."""
-        values = self._numbers.column(verdicts.table.columns[name])
-        for code in self._missing_codes:
-            values = np.where(values == code, np.nan, values)
-        measured = values
-        if bounds := self._ranges.get(name):
-            invalid = ((values < bounds[0]) | (values > bounds[1])) & np.isfinite(values)
-            values = np.where(invalid, np.nan, values)
-        size = np.abs(values)
-        for row in verdicts.open_rows(~(size <= limit) if required else size > limit):
-            self._reject_quantity(verdicts, row, name, measured[row], limit)
-        return values
+    def _targets(self, verdicts: Verdicts, quantities: Quantities) -> dict[str, TargetColumns]:
+        """A fault spoils a record for its own target. The record is left out if no target can use it."""
+        spoiled: list[tuple[Demand, Flags]] = []
+        targets = {
+            each.name: self._target(verdicts, quantities, each, spoiled) for each in self.layout.targets
+        }
+        useless = reduce(np.logical_and, (columns.fault != 0 for columns in targets.values()))
+        for demand, flags in spoiled:
+            # A reading's faults show in its prediction. A reference has none, so each of its faults is told.
+            rows = verdicts.open_rows(flags if self.layout.references else flags & useless)
+            for row, cause in zip(rows, quantities.explain(demand, rows), strict=True):
+                verdicts.reject(row, *cause)
+            verdicts.open[rows] = ~useless[rows]
+        verdicts.skip(useless)
+        return targets
 
-    def _reject_quantity(self, verdicts: _Verdicts, row: int, name: str, value: float, limit: float) -> None:
-        cell = verdicts.table.cell(name, row)
-        lowest, highest = self._ranges.get(name, (-math.inf, math.inf))
-        if cell is None or (math.isnan(value) and cell == ""):
-            verdicts.reject(row, "missing_feature", f"{name} is missing")
-        elif math.isnan(value):
-            verdicts.reject_cells(row, "missing_feature", [name], "stands for a missing value")
-        elif math.isinf(value):
-            try:
-                self._numbers.cell(cell)
-                verdicts.reject(row, "bad_number", f"{name} is not a finite number")
-            except Unusable as cause:
-                verdicts.reject_cells(row, "bad_number", [name], cause)
-        elif not lowest <= value <= highest:
-            verdicts.reject_cells(row, "out_of_range", [name], f"is outside [{lowest:g}, {highest:g}]")
-        else:
-            verdicts.reject_cells(row, "overflow", [name], f"would overflow the model (limit {limit:.0e})")
+    def _target(
+        self, verdicts: Verdicts, quantities: Quantities, target: Target, spoiled: list[tuple[Demand, Flags]]
+    ) -> TargetColumns:
+        """Adds to `spoiled` each demand that is the first to be unmet in some rows."""
+        count, std = len(verdicts.table), target.truth_std
+        features = [each for name in target.features for each in elements(name, self.layout.lists)]
+        x = np.empty((count, len(features)))
+        for position, name in enumerate(features):
+            x[:, position] = quantities.values(name)
+        y = quantities.values(target.truth) if target.truth else np.full(count, np.nan)
+        y_std = (
+            None if std is None else quantities.values(std) if isinstance(std, str) else np.full(count, std)
+        )
+        fault = np.zeros(count, np.uint8)
+        if target.where:
+            fault[~self._selected(verdicts.table, target.where)] = SKIPPED
+        if self.layout.references:
+            fault[np.isnan(y)] = SKIPPED
 
-    def _names(self, verdicts: _Verdicts, name: str) -> list[str]:
+        def require(demand: Demand, applies: Flags | bool = True) -> None:
+            if (unmet := quantities.unmet(demand)).any() and (unmet := unmet & applies & (fault == 0)).any():
+                fault[unmet] = quantities.faults(demand, unmet)
+                spoiled.append((demand, unmet))
+
+        if target.truth:
+            require(Demand(target.truth, MAGNITUDE_LIMIT))
+        for name in features:
+            require(Demand(name, target.feature_limit, required=True))
+        if isinstance(std, str) and y_std is not None:
+            require(Demand(std, MAGNITUDE_LIMIT, signed=False), ~np.isnan(y))
+            y_std = np.where(np.isnan(y), np.nan, y_std)
+        return TargetColumns(x, y, y_std, fault)
+
+    def _kinds(self, verdicts: Verdicts, name: str, targets: dict[str, TargetColumns]) -> NDArray[np.uint8]:
+        """The field matters only in a record that has a true value."""
+        names, causes = names_of(verdicts.table.columns[name])
+        labels = coded(names)
+        spellings = ["" if is_absent(label) else label.lower() for label in labels.names]
+        kinds = np.array([KINDS.index(each) if each in KINDS else -1 for each in spellings], int)[
+            labels.codes
+        ]
+        kinds[list(causes)] = -1
+        has_truth = reduce(np.logical_or, (~np.isnan(columns.y) for columns in targets.values()))
+        for row in verdicts.open_rows((kinds < 0) & has_truth):
+            verdicts.reject_cells(row, "bad_kind", [name], f"is not one of {', '.join(KINDS[1:])}")
+        return np.where(has_truth, kinds.clip(0), 0).astype(np.uint8)
+
+    def _kept(self, verdicts: Verdicts, quantities: Quantities, name: str) -> Floats | list[Any]:
+        if name in self.layout.options.derived:
+            return quantities.values(name)
+        return kept_column(verdicts, name, self.layout.options.decimal)
+
+    def _names(self, verdicts: Verdicts, name: str) -> Sequence[str]:
         names, causes = names_of(verdicts.table.columns[name])
         for row, cause in causes.items():
             verdicts.reject_cells(row, "bad_key", [name], cause)
         return names
 
-    def _keys(self, verdicts: _Verdicts, message_keys: Callable[[], Names] | None) -> list[str]:
-        layout = self._layout
+    def _keys(self, verdicts: Verdicts, message_keys: Callable[[], Names] | None) -> Sequence[str]:
+        layout = self.layout
         parts = [self._names(verdicts, name) for name in layout.key]
         if layout.key_required:
             for name, part in zip(layout.key, parts, strict=True):
                 for row in _empty_rows(part):
                     verdicts.reject(row, "no_key", f"{name} is missing")
             return parts[0] if len(parts) == 1 else self._joined_keys(verdicts, parts)
-        if parts and all(parts[0]):
+        if parts and not _empty_rows(parts[0]):
             return parts[0]
         if message_keys is None:
             fallback = layout.default_key or "default"
@@ -274,7 +235,7 @@ class RecordReader:
                 verdicts.reject(row, "no_key", f"the message has no key; {cure}")
         return keys
 
-    def _joined_keys(self, verdicts: _Verdicts, parts: list[list[str]]) -> list[str]:
+    def _joined_keys(self, verdicts: Verdicts, parts: list[Sequence[str]]) -> Sequence[str]:
         rows = list(zip(*parts, strict=True))
         joined, causes = {}, {}
         for distinct in set(rows):
@@ -284,10 +245,10 @@ class RecordReader:
                 joined[distinct], causes[distinct] = "", cause
         keys = list(map(joined.__getitem__, rows))
         for row in _empty_rows(keys):
-            verdicts.reject_cells(row, "bad_key", self._layout.key, causes[rows[row]])
+            verdicts.reject_cells(row, "bad_key", self.layout.key, causes[rows[row]])
         return keys
 
-    def _moments(self, verdicts: _Verdicts, names: tuple[str, ...]) -> Floats:
+    def _moments(self, verdicts: Verdicts, names: tuple[str, ...]) -> Floats:
         table = verdicts.table
         time = self._times.column([table.columns[name] for name in names])
         for row in verdicts.open_rows(np.isinf(time)):
@@ -295,29 +256,33 @@ class RecordReader:
                 time[row] = self._times.record(tuple(table.cell(name, row) for name in names))
             except Unusable as cause:
                 verdicts.reject_cells(row, "bad_time", names, cause)
+                if isinstance(cause, Unsettled) and self.layout.whole_file:
+                    raise ConfigurationError(f"line {table.origins[row]}: {verdicts.rejects[-1].detail}") from None
         return time
 
-    def _time(self, verdicts: _Verdicts, message_times: Callable[[], Floats] | None) -> Floats:
-        names = self._layout.options.time
+    def _time(self, verdicts: Verdicts, message_times: Callable[[], Floats] | None) -> Floats:
+        names = self.layout.options.time
         time = self._moments(verdicts, names)
         absent = np.isnan(time)
-        if message_times and verdicts.needs(absent):
+        if message_times and (absent & verdicts.open).any():
             time = np.where(absent, message_times(), time)
             absent = np.isnan(time)
-        if self._layout.time_required:
+        if self.layout.time_required:
             for row in verdicts.open_rows(absent):
                 verdicts.reject(row, "no_time", f"{names[0]} is missing, and the reference join needs it")
         return time
 
-    def _end(self, verdicts: _Verdicts, time: Floats) -> Floats:
-        end = self._moments(verdicts, self._layout.end)
+    def _end(self, verdicts: Verdicts, time: Floats) -> Floats:
+        end = self._moments(verdicts, self.layout.end)
         for row in verdicts.open_rows(end <= time):
-            verdicts.reject_cells(row, "bad_time", self._layout.end, "is not after the record's time")
-        for row in verdicts.open_rows(end > time + self._layout.longest):
+            verdicts.reject_cells(row, "bad_time", self.layout.end, "is not after the record's time")
+        for row in verdicts.open_rows(end > time + self.layout.longest):
             cause = "ends a period longer than readings are held for; set reference.period to the longest"
-            verdicts.reject_cells(row, "bad_time", self._layout.end, cause)
+            verdicts.reject_cells(row, "bad_time", self.layout.end, cause)
         return end
 
 
-def _empty_rows(names: list[str]) -> list[int]:
-    return [] if all(names) else [row for row, name in enumerate(names) if not name]
+def _empty_rows(names: Sequence[str]) -> list[int]:
+    if all(names.names if isinstance(names, CodedKeys) else names):
+        return []
+    return [row for row, name in enumerate(names) if not name]

@@ -21,6 +21,8 @@ _DATE = re.compile(
     r" ?(z|utc|gmt)?(?:([+-])(\d\d?)(?::?(\d\d))?)?(?: utc)?)?",
     re.IGNORECASE,
 )
+END_OF_DAY = re.compile(r"(?<=[ Tt_])24(?=:00(?!\d)(?!:0*[1-9]))|(?<=\d[ T])24(?=(?:00)?$)")
+"""The hour of 24:00, which is the midnight that ends a day."""
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?: ?(\d\d):?(\d\d)(?::?(\d\d))?)?", re.ASCII)
 # `fromisoformat` takes more than this, and would read the clock time 18.30 as 18:00:00.3.
 _ISO = re.compile(

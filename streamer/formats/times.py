@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamer.formats.cells import (
     Cells,
-    Floats,
+    Instants,
     Unusable,
     is_absent,
     name_of,
@@ -19,21 +19,31 @@ from streamer.formats.cells import (
     spelled_number,
     trimmed,
 )
-from streamer.formats.spellings import DateOrder, date_orders, iso_with_offset, parse_by_pattern, parse_time
-from streamer.settings.input import RecordSettings
+from streamer.formats.columns import Floats
+from streamer.formats.layout import Layout
+from streamer.formats.spellings import END_OF_DAY, DateOrder, date_orders, iso_with_offset, parse_by_pattern, parse_time
 
 _LOCAL_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _LOCAL_EPOCH.replace(tzinfo=UTC)
 _MILLISECOND, _MICROSECOND = timedelta(milliseconds=1), timedelta(microseconds=1)
 _HOUR_MICROS = 3_600_000_000
 _FIRST, _LAST = -62135596800000.0, 253402300799999.0  # the years 1 to 9999
+_FIRST_INSTANT, _LAST_INSTANT = np.datetime64("1700-01-01", "us"), np.datetime64("2250-01-01", "us")
+"""Between these, a float holds every microsecond."""
 _SERIAL_DAY_OF_1970, _LAST_SERIAL_DAY = 25569, 2958465
 _PER_MILLISECOND = {"ms": 1.0, "us": 1e3, "ns": 1e6}
 
 
+class Unsettled(Unusable):
+    """The time casts doubt on how the others are read, so a file cannot go on without a setting."""
+
+
 class TimeReader:
-    def __init__(self, section: str, options: RecordSettings, order: DateOrder | None = None) -> None:
-        self._section = section
+    def __init__(self, layout: Layout, order: DateOrder | None = None) -> None:
+        options = layout.options
+        self._section = layout.section
+        self._zone_unknown = layout.zone_unknown
+        self._stamp_unknown = layout.stamp_unknown
         self._pattern = options.time_format
         self._unit = options.time_unit
         self._zone = options.zone
@@ -42,8 +52,10 @@ class TimeReader:
 
     def column(self, parts: list[Cells]) -> Floats:
         """NaN where a record has no time, and infinity where `record` refuses it."""
-        if len(parts) > 1 or self._numbers_are_dates:
-            time = read_each(self._unrounded, list(zip(*parts, strict=True)))
+        if isinstance(parts[0], Instants):
+            time = self._instants(parts[0])
+        elif len(parts) > 1 or self._numbers_are_dates:
+            time = self._each_distinct(list(zip(*parts, strict=True)))
         else:
             time = read_column(parts[0], self._cell, self._texts, self._from_epoch)
         return _rounded(time)
@@ -54,6 +66,23 @@ class TimeReader:
         if math.isinf(time):
             raise Unusable("is no single instant within the years 1 to 9999")
         return time
+
+    def _instants(self, cells: Instants) -> Floats:
+        known = (cells.times >= _FIRST_INSTANT) & (cells.times <= _LAST_INSTANT)
+        micros = np.where(known, cells.times.view(np.int64), 0)
+        time = (micros - self._offsets(micros) if cells.local else micros) / 1e3
+        rest = (~known | np.isnan(time)).nonzero()[0].tolist()
+        time[rest] = read_each(self._cell, [cells[row] for row in rest])
+        return time
+
+    def _each_distinct(self, records: list[tuple[Any, ...]]) -> Floats:
+        """The sensors of a fleet often report at the same times, and each of those is parsed once."""
+        try:
+            distinct = list(dict.fromkeys(records))
+        except TypeError:  # A list or an object is no time, and has no hash.
+            return read_each(self._unrounded, records)
+        times = dict(zip(distinct, read_each(self._unrounded, distinct).tolist(), strict=True))
+        return np.fromiter(map(times.__getitem__, records), np.float64, len(records))
 
     def _unrounded(self, parts: tuple[Any, ...]) -> float:
         if len(parts) == 1:
@@ -130,6 +159,8 @@ class TimeReader:
 
     def _offsets(self, local_micros: NDArray[np.int64]) -> Floats | float:
         """The zone's offsets, in microseconds; NaN within an hour in which it changes."""
+        if self._zone_unknown:
+            return math.nan
         if isinstance(self._zone, timezone):
             return self._zone.utcoffset(None) / _MICROSECOND
         hours, rows = np.unique(local_micros // _HOUR_MICROS, return_inverse=True)
@@ -152,6 +183,11 @@ class TimeReader:
     def _text(self, text: str) -> float:
         if is_absent(text):
             return math.nan
+        if self._stamp_unknown and END_OF_DAY.search(text):
+            raise Unsettled(
+                "suggests that times mark the end of each period; "
+                'set reference.stamp to "end", or to "start" if they mark its start'
+            )
         if self._pattern:
             return self._milliseconds(self._by_pattern(text, self._pattern))
         number = spelled_number(text, "," if text.count(",") == 1 else ".")
@@ -182,6 +218,11 @@ class TimeReader:
     def _milliseconds(self, moment: datetime) -> float:
         if moment.tzinfo is not None:
             return (moment - _EPOCH) / _MILLISECOND
+        if self._zone_unknown:
+            raise Unsettled(
+                f"has no offset, and input.timezone is not UTC; set {self._section}.timezone to the zone "
+                'that is meant, or to "UTC"'
+            )
         if isinstance(self._zone, timezone):
             return (moment - _LOCAL_EPOCH - self._zone.utcoffset(None)) / _MILLISECOND
         before, after = self._both_offsets(moment)

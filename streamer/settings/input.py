@@ -7,9 +7,12 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from streamer.settings.expressions import Expression, fields_of, parse_expression
 from streamer.settings.section import Names, Section
+
+MAX_DERIVED = 128
 
 Bound = Annotated[float, Field(allow_inf_nan=True)]
 
@@ -43,27 +46,91 @@ def elements(feature: str, lists: Mapping[str, int] | None) -> list[str]:
     return _spell_out(f"{feature}[0:{lists[feature]}]") if lists and feature in lists else [feature]
 
 
+def _spell_out_each(features: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(element for name in features for element in _spell_out(name))
+
+
+def _flattened(table: object) -> object:
+    """TOML reads the bare key `tags.room` as a table within a table."""
+    if not isinstance(table, dict):
+        return table
+    flat = dict(table)
+    while nested := [name for name, value in flat.items() if isinstance(value, dict)]:
+        for name in nested:
+            flat.update({f"{name}.{inner}": value for inner, value in flat.pop(name).items()})
+    return flat
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _number_or_field(value: object) -> object:
+    """A variable of the environment gives a number as text."""
+    if isinstance(value, str) and re.fullmatch(r"[+-]?\d*\.?\d+(e[+-]?\d+)?", value):
+        value = float(value)
+    if isinstance(value, int | float) and not 0 <= value <= 1e100:
+        raise ValueError("a standard uncertainty is a number from 0 to 1e100, or the name of a field")
+    return value
+
+
+Wanted = str | bool | int | float
+Features = Annotated[Names, AfterValidator(_spell_out_each)]
+TargetStd = Annotated[float | str | None, BeforeValidator(_number_or_field)]
+Where = Annotated[
+    dict[str, Annotated[tuple[Wanted, ...], BeforeValidator(_as_list), Field(min_length=1)]],
+    BeforeValidator(_flattened),
+]
+"""For each field, the values of which a record must have one."""
+
+
 class RecordSettings(Section):
     """Each name is a column, or a dotted path into a message."""
 
+    format: Literal["json", "avro", "protobuf"] = "json"
     target: str = Field(default="y", min_length=1)
+    target_std: TargetStd = None
+    kind: str | None = Field(default=None, min_length=1)
+    derived: dict[str, str] = Field(default_factory=dict, max_length=MAX_DERIVED)
     time: Names = ("time",)
     time_format: str | None = None
     time_unit: Literal["s", "ms", "us", "ns", "spreadsheet"] | None = None
     timezone: str = "UTC"
     key: Names | None = None
-    where: dict[str, str | bool | int | float] = Field(default_factory=dict)
-    missing: tuple[float | str, ...] = ()
-    ranges: dict[str, tuple[Bound, Bound]] = Field(default_factory=dict)
+    where: Where = Field(default_factory=dict)
+    missing: Annotated[tuple[float | str, ...], BeforeValidator(_as_list)] = ()
+    ranges: Annotated[dict[str, tuple[Bound, Bound]], BeforeValidator(_flattened)] = Field(
+        default_factory=dict
+    )
     records: str | None = Field(default=None, min_length=1)
+    columns: Names | None = None
+    sheet: str | None = None
     separator: str | None = Field(default=None, pattern=r"^[\t !#-/:-@\[-`{-~]$")
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
 
     @property
-    def quantities(self) -> tuple[str, ...]:
-        """The fields that hold measurements."""
-        return (self.target,)
+    def formulas(self) -> dict[str, Expression]:
+        return {name: parse_expression(text) for name, text in self.derived.items()}
+
+    def sources(self, name: str) -> list[str]:
+        """The fields of a record that a quantity comes from: itself, unless it is derived.
+
+        A formula may use those written before it. Its own name in it is the record's field of that name.
+        """
+        known: dict[str, list[str]] = {}
+        for derived, formula in self.formulas.items():
+            fields = (source for field in fields_of(formula) for source in known.get(field, [field]))
+            known[derived] = list(dict.fromkeys(fields))
+        return known.get(name, [name])
+
+    def check_ranges(self, section: str, quantities: list[str]) -> None:
+        """A range must apply to something: one of these quantities, or what a formula uses."""
+        sources = (source for name in self.derived for source in self.sources(name))
+        known = dict.fromkeys([*quantities, *self.derived, *sources])
+        for name in self.ranges:
+            if name not in known:
+                raise ValueError(f"{section}: ranges names {name}, which is not one of {', '.join(known)}")
 
     @property
     def zone(self) -> tzinfo:
@@ -87,11 +154,6 @@ class RecordSettings(Section):
                 raise ValueError('write a strptime pattern with a year, such as "%d/%m/%Y %H:%M"')
         return pattern
 
-    @field_validator("missing", mode="before")
-    @classmethod
-    def _one_code_as_a_list(cls, codes: object) -> object:
-        return [codes] if isinstance(codes, str | int | float) else codes
-
     @field_validator("missing")
     @classmethod
     def _numbers_as_numbers(cls, codes: tuple[float | str, ...]) -> tuple[float | str, ...]:
@@ -109,25 +171,18 @@ class RecordSettings(Section):
             raise ValueError('write the name of a text encoding, such as "cp1252" or "utf-16"') from None
         return codecs.lookup(name).name
 
-    @field_validator("where", "ranges", mode="before")
+    @field_validator("derived")
     @classmethod
-    def _flatten_dotted_keys(cls, table: object) -> object:
-        """TOML reads the bare key `tags.room` as a table within a table."""
-        if not isinstance(table, dict):
-            return table
-        flat = dict(table)
-        while nested := [name for name, value in flat.items() if isinstance(value, dict)]:
-            for name in nested:
-                flat.update({f"{name}.{inner}": value for inner, value in flat.pop(name).items()})
-        return flat
-
-    @field_validator("where", mode="before")
-    @classmethod
-    def _one_value_each(cls, table: object) -> object:
-        for name, value in table.items() if isinstance(table, dict) else ():
-            if isinstance(value, list):
-                raise ValueError(f"give {name} one value, not a list")
-        return table
+    def _vetted_formulas(cls, derived: dict[str, str]) -> dict[str, str]:
+        names = list(derived)
+        for position, name in enumerate(names):
+            try:
+                fields = set(fields_of(parse_expression(derived[name])))
+            except ValueError as error:
+                raise ValueError(f"cannot use the formula of {name}: {error}") from None
+            if later := [other for other in names[position + 1 :] if other in fields]:
+                raise ValueError(f"the formula of {name} uses {later[0]}, so write {later[0]} first")
+        return derived
 
     @field_validator("ranges")
     @classmethod
@@ -139,11 +194,6 @@ class RecordSettings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for name in self.ranges:
-            if name not in self.quantities:
-                raise ValueError(f"ranges names {name}, which is not one of {', '.join(self.quantities)}")
-        if self.quantities.count(self.target) > 1:
-            raise ValueError(f"{self.target} is both the target and a feature")
         if {*self.where, *(self.key or ())} & {*self.time}:
             raise ValueError("where and key cannot name a field of the time")
         if self.time_format and self.time_unit:
@@ -152,16 +202,8 @@ class RecordSettings(Section):
 
 
 class InputSettings(RecordSettings):
-    features: Names = ("x",)
-
-    @property
-    def quantities(self) -> tuple[str, ...]:
-        return (*self.features, self.target)
-
-    @field_validator("features")
-    @classmethod
-    def _spell_out_slices(cls, features: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(element for name in features for element in _spell_out(name))
+    features: Features = ("x",)
+    max_keys: int = Field(default=2_000_000, ge=1)
 
 
 class ReferenceInputSettings(RecordSettings):

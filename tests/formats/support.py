@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
+from streamer.formats.decoding import MessageDecoder
 from streamer.formats.files import read_file
 from streamer.formats.layout import Layout
-from streamer.formats.messages import MessageDecoder
 from streamer.settings import Settings
 
 

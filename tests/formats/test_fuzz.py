@@ -13,10 +13,10 @@ from streamer.errors import StreamerError
 from streamer.formats import delimited, lines
 from streamer.formats.cells import NumberReader, read_each
 from streamer.formats.columns import REASONS
+from streamer.formats.decoding import MessageDecoder
 from streamer.formats.encode import reject_value
 from streamer.formats.files import file_messages, read_file
 from streamer.formats.layout import Layout
-from streamer.formats.messages import MessageDecoder
 from streamer.settings import Settings
 from tests.formats.support import bits, layout_of, reasons
 

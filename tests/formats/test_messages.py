@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from streamer.formats.columns import MAX_KEY_BYTES
+from streamer.formats.decoding import MessageDecoder
 from streamer.formats.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
-from streamer.formats.messages import MessageDecoder
-from streamer.formats.records import QUOTED_REJECTS
+from streamer.formats.table import QUOTED_REJECTS
 from streamer.settings import Settings
 from tests.formats.support import decode, layout_of, reasons, rows
 
