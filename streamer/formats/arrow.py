@@ -57,7 +57,9 @@ class ArrowRecords:
         if pa.types.is_dictionary(kind) or (_is_text(kind) and name in layout.labels):
             cells = coded_cells(column if pa.types.is_dictionary(kind) else column.dictionary_encode())
         elif pa.types.is_timestamp(kind) and (name,) in (layout.options.time, layout.end) and not exact:
-            cells = Instants(column.to_numpy(zero_copy_only=False).astype("datetime64[us]"), local=not kind.tz)
+            cells = Instants(
+                column.to_numpy(zero_copy_only=False).astype("datetime64[us]"), local=not kind.tz
+            )
         elif pa.types.is_timestamp(kind):
             texts = np.datetime_as_string(column.to_numpy(zero_copy_only=False)).tolist()
             cells = [None if text == "NaT" else text + "+00:00" * bool(kind.tz) for text in texts]
@@ -75,7 +77,10 @@ class ArrowRecords:
         elif pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
             cells = column.cast(pa.string()).to_pylist()
         else:
-            cells = [cell.decode(errors="surrogateescape") if type(cell) is bytes else cell for cell in column.to_pylist()]
+            cells = [
+                cell.decode(errors="surrogateescape") if type(cell) is bytes else cell
+                for cell in column.to_pylist()
+            ]
         return cells
 
 

@@ -97,9 +97,9 @@ def _read(
         column = table.column(str(position))
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if types[name] == pa.float64():
-            columns[name] = column.to_numpy(zero_copy_only=False)
+            columns[name] = numbers = column.to_numpy(zero_copy_only=False)
             # pyarrow reads more spellings of NaN and infinity than the cell reader does.
-            if np.count_nonzero(np.isfinite(columns[name])) + column.null_count != len(column):
+            if np.count_nonzero(np.isfinite(numbers)) + column.null_count != len(column):
                 return None
         elif types[name] == pa.string():
             columns[name] = column.to_numpy(zero_copy_only=False).tolist()

@@ -101,7 +101,7 @@ def read_column(
     if isinstance(cells, np.ndarray):
         return read_numbers(cells)
     if isinstance(cells, CodedKeys):
-        return read_column(list(cells.names), read_cell, read_texts, read_numbers)[cells.codes]
+        return read_column(list(cells.names), read_cell, read_texts, read_numbers).take(cells.codes)
     cells = as_list(cells)
     if (numbers := plain_numbers(cells)) is not None:
         return read_numbers(numbers)

@@ -161,7 +161,9 @@ def take(column: Any, rows: Rows | slice) -> Any:
 def as_list(column: Any) -> list[Any]:
     """A column's values as Python objects, with None for NaN."""
     if isinstance(column, np.ndarray):
-        return list(np.where(np.isnan(column), None, column.astype(object)))
+        values = column.astype(object)
+        values[np.isnan(column)] = None
+        return list(values.tolist())
     return column if isinstance(column, list) else list(column)
 
 

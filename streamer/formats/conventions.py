@@ -136,7 +136,9 @@ class Conventions:
         """By custom 24/01/15 ends with its year, but not if the next date is 24/01/16."""
         name, dates = self._layout.options.time[0], self._short_dates or {}
         cells = table.columns[name]
-        texts = [] if isinstance(cells, np.ndarray | Instants) else [cell for cell in cells if type(cell) is str]
+        texts = (
+            [] if isinstance(cells, np.ndarray | Instants) else [cell for cell in cells if type(cell) is str]
+        )
         dates |= dict.fromkeys(date[0] for date in map(_SHORT_DATE.match, texts) if date)
         self._short_dates = dates if len(dates) == 1 else None
         if len(dates) > 1:

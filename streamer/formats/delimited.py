@@ -88,7 +88,9 @@ class DelimitedReader:
         return table, unfinished
 
     def _completed(self, columns: dict[str, Cells], count: int) -> dict[str, Cells]:
-        return {name: columns[name] if name in columns else absent_cells(count) for name in self._layout.fields}
+        return {
+            name: columns[name] if name in columns else absent_cells(count) for name in self._layout.fields
+        }
 
     def _rows_if_one_a_line(self, lines: list[str]) -> list[list[str]] | None:
         if longest(lines) > MAX_MESSAGE_BYTES:

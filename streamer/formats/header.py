@@ -113,7 +113,7 @@ def match_columns(names: list[str], layout: Layout) -> dict[str, int]:
             if not after or named.count(named[-1]) == 1:
                 raise ConfigurationError(
                     f"more than one column is named {field!r}; "
-                    f"write \"{field}#1\" for the first of them, \"{field}#2\" for the second"
+                    f'write "{field}#1" for the first of them, "{field}#2" for the second'
                 )
             positions[field] = after[0]
     return positions

@@ -106,9 +106,9 @@ def _woven(fields: list[Column], rows: slice, names: Words, name_bounds: Integer
             reals.append(column[rows])
             plan.append((_REALS, _COMMA, -1))
         elif isinstance(column, CodedKeys) and len(column.names) <= count:
-            text, starts, longest = _table(column.names)
+            lines, starts, longest = _table(column.names)
             plan.append((2 + len(texts), _NEWLINE, len(jumps)))
-            texts.append(text)
+            texts.append(lines)
             jumps.append(starts[column.codes[rows]])
             repeated_bytes += count * longest
         else:

@@ -28,7 +28,9 @@ class ParquetReader:
         self.fields = self._records.columns.keys()
         """Those of the layout's that are columns."""
         labels = [column for name, column in self._records.columns.items() if name in layout.labels]
-        texts = [name for name in labels if file.schema_arrow.field(name).type in (pa.string(), pa.large_string())]
+        texts = [
+            name for name in labels if file.schema_arrow.field(name).type in (pa.string(), pa.large_string())
+        ]
         self._file = pq.ParquetFile(
             stream, metadata=file.metadata, read_dictionary=texts, buffer_size=1 << 20, pre_buffer=False
         )
@@ -36,7 +38,9 @@ class ParquetReader:
     def tables(self) -> Iterator[Table]:
         first = 1
         try:
-            for batch in self._file.iter_batches(_BATCH_ROWS, columns=self._records.used_columns, use_threads=False):
+            for batch in self._file.iter_batches(
+                _BATCH_ROWS, columns=self._records.used_columns, use_threads=False
+            ):
                 yield self._records.table(batch, range(first, first + len(batch)))
                 first += len(batch)
         except (pa.ArrowException, ValueError) as error:

@@ -129,13 +129,12 @@ class RecordReader:
 
     def matches(self, cells: Cells, wanted: Wanted) -> Flags:
         if not isinstance(wanted, str | bool):
-            return np.equal(self._numbers.column(cells), wanted)
+            return np.asarray(self._numbers.column(cells) == wanted)
         labels = coded(names_of(cells)[0])
+        names = labels.names
         if isinstance(wanted, bool):
-            return np.array([name.lower() == str(wanted).lower() for name in labels.names], bool)[
-                labels.codes
-            ]
-        return np.fromiter(map(wanted.strip().__eq__, labels.names), np.bool_)[labels.codes]
+            names, wanted = list(map(str.lower, names)), str(wanted).lower()
+        return np.fromiter(map(wanted.strip().__eq__, names), np.bool_).take(labels.codes)
 
     def _targets(self, verdicts: Verdicts, quantities: Quantities) -> dict[str, TargetColumns]:
         """A fault spoils a record for its own target. The record is left out if no target can use it."""
@@ -257,7 +256,9 @@ class RecordReader:
             except Unusable as cause:
                 verdicts.reject_cells(row, "bad_time", names, cause)
                 if isinstance(cause, Unsettled) and self.layout.whole_file:
-                    raise ConfigurationError(f"line {table.origins[row]}: {verdicts.rejects[-1].detail}") from None
+                    raise ConfigurationError(
+                        f"line {table.origins[row]}: {verdicts.rejects[-1].detail}"
+                    ) from None
         return time
 
     def _time(self, verdicts: Verdicts, message_times: Callable[[], Floats] | None) -> Floats:

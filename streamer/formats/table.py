@@ -100,7 +100,11 @@ class Verdicts:
         """`readings` has a row for each of the table's."""
         table = self.table
         keys = (readings.keys[row] or None for row in self._rejected_rows)
-        rejects = table.rejects + [each._replace(key=key) for each, key in zip(self.rejects, keys, strict=True)]
+        rejects = table.rejects + [
+            each._replace(key=key) for each, key in zip(self.rejects, keys, strict=True)
+        ]
+        readings.keys = list(readings.keys)  # TEMPORARY, until routing packs with to_bytes
+        readings.sites = readings.sites and list(readings.sites)
         readings.origin = table.origin_array()
         skipped = readings.origin[self._skipped]
         if not self.open.all():

@@ -21,7 +21,14 @@ from streamer.formats.cells import (
 )
 from streamer.formats.columns import Floats
 from streamer.formats.layout import Layout
-from streamer.formats.spellings import END_OF_DAY, DateOrder, date_orders, iso_with_offset, parse_by_pattern, parse_time
+from streamer.formats.spellings import (
+    END_OF_DAY,
+    DateOrder,
+    date_orders,
+    iso_with_offset,
+    parse_by_pattern,
+    parse_time,
+)
 
 _LOCAL_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _LOCAL_EPOCH.replace(tzinfo=UTC)

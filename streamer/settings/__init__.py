@@ -77,7 +77,7 @@ class Settings(BaseSettings):
 
         # The true value is in the reference's records if there are any, and otherwise in the readings.
         truths = self.reference.input if self.reference else self.input
-        truth = {"target": truths.target if "target" in truths.model_fields_set else name}
+        truth: dict[str, Any] = {"target": truths.target if "target" in truths.model_fields_set else name}
         truth |= given("target", "target_std") | {"where": truths.where | target.where}
         sections: dict[str, Any] = {
             "targets": {},

@@ -1,5 +1,4 @@
 import base64
-import io
 import json
 import math
 
@@ -8,10 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.formats.columns import Readings, Reject
-from streamer.formats.encode import prediction_values, reject_value, write_predictions
+from streamer.formats.encode import reject_value
+from streamer.formats.json_rows import json_lines
+from streamer.formats.output import encoder_for, prediction_columns
 from streamer.model.results import STATUSES, Predictions
+from streamer.settings import Settings
 
-FIGURES = ("mean", "variance", "model_variance", "lower", "upper", "reference_age")
+FIGURES = ("mean", "variance", "model_variance", "lower", "upper", "reference_age", "correction")
+PLAIN = Settings(name="test")
 
 
 def encodable(records):
@@ -21,13 +24,19 @@ def encodable(records):
     readings = Readings([r["key"] for r in records], column("time"), np.empty((len(records), 0)), column("y"))
     status = np.array([STATUSES.index(record["status"]) for record in records], np.uint8)
     figures = {name: column(name) for name in FIGURES}
-    return readings, Predictions(**figures, n=column("n", np.int64), status=status)
+    counts = {name: column(name, np.int64) for name in ("n", "calibration")}
+    return readings, {"": (None, Predictions(**figures, **counts, status=status))}
+
+
+def prediction_values(readings, answers):
+    return encoder_for(PLAIN).messages(readings, answers).values
 
 
 def test_a_prediction_has_the_documented_form():
     line = (
         b'{"key":"s1","time":1700000000000,"mean":41.2,"variance":4.1,"model_variance":0.3,"lower":37.2,'
-        b'"upper":45.2,"y":40.7,"n":311,"reference_age":3600.0,"status":"ok"}'
+        b'"upper":45.2,"y":40.7,"n":311,"reference_age":3600.0,"status":"ok",'
+        b'"correction":-0.25,"calibration":7}'
     )
     assert prediction_values(*encodable([json.loads(line)])) == [line]
 
@@ -36,6 +45,7 @@ records = st.fixed_dictionaries(
     {
         "key": st.text(min_size=1) | st.text('\\",\n\0k', min_size=1, max_size=256),
         "n": st.integers(0, 2**53),
+        "calibration": st.integers(1, 2**53),
         "status": st.sampled_from(STATUSES),
         "time": st.integers(0, 2**45).map(float) | st.floats(),
         **dict.fromkeys([*FIGURES, "y"], st.floats()),
@@ -43,11 +53,11 @@ records = st.fixed_dictionaries(
 )
 
 
-@given(st.lists(records, max_size=4), st.sampled_from([1, 1, 1, 250]))
+@given(st.lists(records, max_size=4), st.sampled_from([1, 1, 1, 700]))
 def test_the_standard_library_reads_back_every_figure_exactly(batch, repeats):
     values = prediction_values(*encodable(batch * repeats))
-    write_predictions(lines := io.BytesIO(), *encodable(batch * repeats))
-    assert lines.getvalue() == b"".join(value + b"\n" for value in values)
+    lines = json_lines(prediction_columns(PLAIN, *encodable(batch * repeats)))
+    assert b"".join(lines) == b"".join(value + b"\n" for value in values)
     expected = [
         {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in record.items()}
         for record in batch

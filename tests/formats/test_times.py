@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from streamer.formats.cells import Unusable
 from streamer.formats.spellings import parse_by_pattern
 from streamer.formats.times import TimeReader, iso_text
-from streamer.settings.input import InputSettings
-from tests.formats.support import decode, reasons
+from tests.formats.support import decode, layout_of, reasons
 
 MOMENT = 1710093600000.0  # date -u -d 2024-03-10T18:00Z +%s000
 
@@ -96,7 +95,7 @@ def test_local_times_agree_with_zoneinfo_through_a_year(zone):
     instants = range(1704067200, 1735689600, 1700)
     local = [datetime.fromtimestamp(instant, ZoneInfo(zone)) for instant in instants]
     twice = [moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset() for moment in local]
-    reader = TimeReader("input", InputSettings(timezone=zone))
+    reader = TimeReader(layout_of(timezone=zone))
     read = reader.column([[moment.isoformat()[:19] for moment in local]])
     assert any(twice)
     np.testing.assert_array_equal(read, np.where(twice, np.inf, np.array(instants) * 1e3))
@@ -115,7 +114,7 @@ cells = iso_like | st.integers() | st.floats(allow_nan=False) | st.integers().ma
 
 @given(st.lists(cells, min_size=1) | st.lists(iso_like, min_size=1), st.sampled_from(["UTC", "Europe/Rome"]))
 def test_a_column_reads_as_its_cells_do_and_can_be_written_back(column, zone):
-    reader = TimeReader("input", InputSettings(timezone=zone))
+    reader = TimeReader(layout_of(timezone=zone))
 
     def alone(cell):
         try:
