@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamer.model.keys import CodedKeys
-from streamer.model.posteriors import Pools, Posteriors
+from streamer.model.posteriors import Layout, Part, Pools, Posteriors
 from streamer.model.results import Integers, Predictions
 from streamer.model.spec import ModelSpec
 
@@ -64,6 +64,16 @@ class Bank:
     def predict(self, slots: ArrayLike, time: ArrayLike, x: ArrayLike) -> Predictions:
         """Predict each event, and change nothing."""
         return self.posteriors.predict(slots, time, x)
+
+    @property
+    def layout(self) -> Layout:
+        return self.posteriors.layout
+
+    def dump(self, slots: ArrayLike, part: Part = "whole") -> list[bytes]:
+        return self.posteriors.dump(slots, part)
+
+    def load(self, slots: ArrayLike, payloads: Sequence[bytes], layout: Layout, part: Part = "whole") -> None:
+        self.posteriors.load(slots, payloads, layout, part)
 
     def _find(self, keys: Sequence[str]) -> Integers:
         return np.fromiter(map(self.slots.get, keys, repeat(UNKNOWN)), np.int64, len(keys))
