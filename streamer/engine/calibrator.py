@@ -20,7 +20,7 @@ from streamer.engine.checkpoint import (
 )
 from streamer.engine.commands import Command, Expire, Reset
 from streamer.engine.counts import Counts
-from streamer.engine.join.matcher import Join, Observation
+from streamer.engine.join import Join, Observations
 from streamer.errors import StateError
 from streamer.formats.columns import Readings
 from streamer.model.posteriors import Posteriors
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 Slots = NDArray[np.int64]
 Column = NDArray[np.float64]
-Pools = tuple[NDArray[np.int64], Column]
+Pools = tuple[NDArray[np.int64], Column, Column]
 Step = Callable[[Slots, Column, Column, Column, Pools | None], Predictions]
 _ROWS_AT_ONCE = 4096
 
@@ -67,9 +67,11 @@ class Calibrator:
     def process(self, readings: Readings) -> Predictions:
         """Predict each reading, then learn it."""
         slots = self._touch(readings.keys)
-        observations = self.join.accept_readings(readings, self.tally.references) if self.join else []
+        observations = self.join.accept_readings(readings, self.tally.references) if self.join else None
+        if observations is not None:
+            self._touch(observations.met)
         if observations:
-            observed = self._touch([observation.key for observation in observations])
+            observed = self._touch(observations.keys)
             predictions = _step_among(self._step, slots, readings, observed, observations)
         else:
             predictions = self._step(slots, readings.time, readings.x, readings.y, None)
@@ -80,8 +82,9 @@ class Calibrator:
 
     def accept_references(self, references: Readings, arrival_ms: float) -> None:
         assert self.join, "only a configuration with [reference] has references"
-        observations = self.join.accept_references(references, float(arrival_ms), self.tally.references)
-        self._learn(self._step, self._touch([each.key for each in observations]), observations)
+        for observations in self.join.accept_references(references, arrival_ms, self.tally.references):
+            self._touch(observations.met)
+            self._learn(self._step, self._touch(observations.keys), observations)
 
     def posterior(self, key: str) -> Posterior:
         return self.describe([key])[0]
@@ -89,13 +92,13 @@ class Calibrator:
     def describe(self, keys: list[str]) -> list[Posterior]:
         """The keys' posteriors, with any reference that waits only for a key's next reading."""
         slots = [self.slots[key] for key in keys]
-        pending = [each for key in keys for each in self.join.pending(key)] if self.join else []
+        pending = self.join.pending(keys) if self.join else None
         if not pending:
             return self.posteriors.describe(slots)
         copy, places = Posteriors(self._spec), {key: place for place, key in enumerate(keys)}
         copy.add(len(keys))
         copy.write(range(len(keys)), self.posteriors.read(slots))
-        self._learn(copy.step, np.array([places[each.key] for each in pending], np.int64), pending)
+        self._learn(copy.step, np.array([places[key] for key in pending.keys], np.int64), pending)
         return copy.describe(range(len(keys)))
 
     def predict(self, key: str, x: NDArray[np.float64], time: float = np.nan) -> Predictions:
@@ -139,8 +142,11 @@ class Calibrator:
             self._stored_model = records[0][1]
         records += [(POSTERIOR + key.encode(), None) for key in self._forgotten if key not in self.slots]
         self._forgotten.clear()
-        records += self._seal(_take_marked(self._unsaved))
-        return records + self.join.checkpoint() if self.join else records
+        slots = _take_marked(self._unsaved)
+        records += self._seal(slots)
+        if self.join:
+            records += self.join.checkpoint() + self.join.snapshot([self.keys[slot] or "" for slot in slots])
+        return records
 
     def records(self, keys: list[str]) -> list[Record]:
         """These keys' posteriors as checkpoints, changed or not."""
@@ -229,29 +235,25 @@ class Calibrator:
             self.tap(slots, time, x, y, pools, predictions)
         return predictions
 
-    def _learn(self, step: Step, slots: Slots, observations: list[Observation]) -> None:
+    def _learn(self, step: Step, slots: Slots, observations: Observations) -> None:
         if observations:
             none = Readings([], np.empty(0), np.empty((0, len(self._spec.features))), np.empty(0))
             _step_among(step, slots[:0], none, slots, observations)
 
 
 def _step_among(
-    step: Step, slots: Slots, readings: Readings, observed: Slots, observations: list[Observation]
+    step: Step, slots: Slots, readings: Readings, observed: Slots, observations: Observations
 ) -> Predictions:
     """Step through the readings, learning each observation just before the reading at its position."""
-    positions, _, ends, values, features = zip(*observations, strict=True)
-    width = readings.x.shape[1]
-    sizes = np.insert(
-        np.zeros(len(slots), np.int64), positions, [len(each) // (8 * width) for each in features]
-    )
+    positions, ends, values = observations.position, observations.time, observations.y
+    sizes = np.insert(np.zeros(len(slots), np.int64), positions, np.diff(observations.bounds))
     bounds = np.concatenate([[0], np.cumsum(sizes)])
-    pooled_x = np.frombuffer(bytearray().join(features), "<f8").reshape(-1, width)
     predictions = step(
         np.insert(slots, positions, observed),
         np.insert(readings.time, positions, ends),
         np.insert(readings.x, positions, 0.0, axis=0),
         np.insert(readings.y, positions, values),
-        (bounds, pooled_x),
+        (bounds, observations.x, observations.weights),
     )
     return predictions.take(np.flatnonzero(sizes == 0))
 

@@ -1,0 +1,1 @@
+"""The join's work on each reading, compiled by Numba. Times are in epoch milliseconds throughout."""
