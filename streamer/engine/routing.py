@@ -11,9 +11,9 @@ from zlib import crc32
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.engine.checkpoint import seal, unseal
+from streamer.engine.checkpoint import format_of, seal, unseal
+from streamer.formats.cells import coded
 from streamer.formats.columns import Readings
 
 _NAME = b"routed events"
@@ -27,7 +27,7 @@ class Routed(NamedTuple):
     """When references were routed; None for readings."""
 
 
-class _Columns(msgspec.Struct, array_like=True):
+class _Format1(msgspec.Struct, array_like=True):
     arrival_ms: float | None
     keys: list[str]
     time: bytes
@@ -35,9 +35,6 @@ class _Columns(msgspec.Struct, array_like=True):
     y: bytes
     sites: list[str] | None
     end: bytes | None
-
-
-_decode = msgspec.msgpack.Decoder(_Columns).decode
 
 
 def partition_of(key: str, partitions: int) -> int:
@@ -60,11 +57,12 @@ def route_references(
 
 
 def _route_by_key(readings: Readings, partitions: int, arrival_ms: float | None) -> list[tuple[int, bytes]]:
-    homes = {key: partition_of(key, partitions) for key in set(readings.keys)}
-    destinations = np.fromiter(map(homes.__getitem__, readings.keys), np.int64, len(readings))
+    keys = coded(readings.keys)
+    homes = np.fromiter(map(crc32, map(str.encode, keys.names)), np.int64, len(keys.names)) % partitions
+    destinations = homes[keys.codes]
     return [
         (partition, value)
-        for partition in sorted(set(homes.values()))
+        for partition in np.unique(destinations).tolist()
         for value in pack(readings.take(np.flatnonzero(destinations == partition)), arrival_ms)
     ]
 
@@ -72,9 +70,7 @@ def _route_by_key(readings: Readings, partitions: int, arrival_ms: float | None)
 def pack(readings: Readings, arrival_ms: float | None = None) -> list[bytes]:
     if not readings:
         return []
-    end = None if readings.end is None else _bytes(readings.end)
-    time, x, y = _bytes(readings.time), _bytes(readings.x), _bytes(readings.y)
-    payload = msgspec.msgpack.encode(_Columns(arrival_ms, readings.keys, time, x, y, readings.sites, end))
+    payload = msgspec.msgpack.encode((arrival_ms, readings.to_bytes()))
     if len(payload) <= _RECORD_BYTES or len(readings) == 1:
         return [seal(_NAME, payload)[1]]
     parts = np.array_split(np.arange(len(readings)), len(payload) // _RECORD_BYTES + 1)
@@ -83,17 +79,15 @@ def pack(readings: Readings, arrival_ms: float | None = None) -> list[bytes]:
 
 def unpack(values: list[bytes]) -> Iterator[Routed]:
     """The records' contents in order, with neighbours of one kind merged."""
-    kinds = groupby(map(_open, values), lambda each: (each.arrival_ms, each.readings.sites is None))
+    kinds = groupby(map(_open, values), lambda each: (each.arrival_ms, each.readings.schema))
     for (arrival_ms, _), group in kinds:
         yield Routed(Readings.concatenate([each.readings for each in group]), arrival_ms)
 
 
-def interleave(parts: dict[int, list[Readings]]) -> Readings:
+def interleave(parts: list[list[Readings]]) -> Readings:
     """Input partitions' readings as one batch. Those of a key that lies in several are put in time order."""
-    readings = Readings.concatenate([each for batches in parts.values() for each in batches])
-    homes = Counter(
-        key for batches in parts.values() for key in set().union(*(each.keys for each in batches))
-    )
+    readings = Readings.concatenate([each for batches in parts for each in batches])
+    homes = Counter(key for batches in parts for key in set().union(*(each.keys for each in batches)))
     scattered = {key for key, count in homes.items() if count > 1}
     rows = np.flatnonzero(np.fromiter(map(scattered.__contains__, readings.keys), bool, len(readings)))
     order = np.arange(len(readings))
@@ -102,12 +96,16 @@ def interleave(parts: dict[int, list[Readings]]) -> Readings:
 
 
 def _open(value: bytes) -> Routed:
-    columns = _decode(unseal(_NAME, value))
-    time, x, y = (np.frombuffer(each, "<f8") for each in (columns.time, columns.x, columns.y))
+    payload = unseal(_NAME, value)
+    if format_of(value) == 1:
+        return _open_format_1(payload)
+    arrival_ms, columns = msgspec.msgpack.decode(payload, type=tuple[float | None, bytes])
+    return Routed(Readings.from_bytes(columns), arrival_ms)
+
+
+def _open_format_1(payload: bytes) -> Routed:
+    columns = msgspec.msgpack.decode(payload, type=_Format1)
+    time, x, y = (np.frombuffer(bytearray(each), "<f8") for each in (columns.time, columns.x, columns.y))
     x = x.reshape(len(y), len(x) // len(y))
-    end = None if columns.end is None else np.frombuffer(columns.end, "<f8")
+    end = None if columns.end is None else np.frombuffer(bytearray(columns.end), "<f8")
     return Routed(Readings(columns.keys, time, x, y, columns.sites, end), columns.arrival_ms)
-
-
-def _bytes(column: NDArray[np.float64]) -> bytes:
-    return column.astype("<f8", copy=False).tobytes()

@@ -28,12 +28,17 @@ class Stopped(BaseException):
 
 
 class Loop:
-    def __init__(self, *observers: Observer, sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(
+        self,
+        *observers: Observer,
+        clock: Callable[[], float] = time.time,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
         self.partitions: Mapping[int, Partition] = {}
         self.stopping = False
         """Set this, from any thread, to have the loop raise `Stopped` after the transaction in hand."""
         self._observers = observers
-        self._sleep = sleep
+        self._clock, self._sleep = clock, sleep
         self._leases: Mapping[int, Hashable] = {}
         self._in_transaction = False
         self._pause = 0.0
@@ -81,7 +86,7 @@ class Loop:
 
     def _transact(self, poll: Poll[Receipt], source: Source[Receipt], store: Store[Receipt]) -> None:
         self._in_transaction = True
-        arrival_ms = time.time() * 1000
+        arrival_ms = self._clock() * 1000
         for number, deliveries in poll.deliveries.items():
             for batch, origin in deliveries:
                 self.partitions[number].apply(batch, source=origin, arrival_ms=arrival_ms)
@@ -89,7 +94,7 @@ class Loop:
         started = time.monotonic()
         store.commit(effects, poll.receipt)
         self._in_transaction = False
-        latency = None if poll.oldest_ms is None else time.time() - poll.oldest_ms / 1000
+        latency = None if poll.oldest_ms is None else self._clock() - poll.oldest_ms / 1000
         commit = Commit(effects, time.monotonic() - started, latency)
         for observer in self._observers:
             observer.committed(commit)
@@ -117,7 +122,7 @@ class Loop:
             started = time.monotonic()
             restored = store.restore(gained)
             self._assign({**self.partitions, **restored}, time.monotonic() - started)
-        self._leases = dict(leases)
+        self._leases = {number: leases[number] for number in self.partitions}
 
     def _assign(self, partitions: Mapping[int, Partition], restore_seconds: float) -> None:
         if partitions != self.partitions:

@@ -91,7 +91,7 @@ class Store(Protocol[_StoredReceipt]):
     """Where results go. Only a store knows how to be atomic."""
 
     def restore(self, numbers: Collection[int]) -> dict[int, Partition]:
-        """These partitions, as their last commit left them."""
+        """These partitions, as their last commit left them, but for any whose lease has ended meanwhile."""
 
     def flush(self, partition: Partition) -> Effects:
         """Take a partition's effects, with its state in the form that this store wants."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from streamer.backends.kafka.clients.base import Client, MessageBatch, Offsets, Reader, TopicPartition
 from streamer.backends.kafka.merge import Merge
@@ -9,10 +10,13 @@ from streamer.backends.kafka.topics import Topics
 
 _ASK_INTERVAL = 0.1
 _MERGE_INTERVAL = 0.02
-_BYTES_PER_RECORD = 32
-"""About the least input that makes one record of output."""
+_IDLE_SECONDS = 0.19
+_FETCH_SECONDS = 0.02
+_LONGEST_SECONDS = 1.0
+_BACKLOG_BYTES = 64 << 10
+"""A read that brings less than this has caught up."""
 _PORTION_BYTES = 800_000
-"""Small enough that the loop and the model's thread seldom wait for each other."""
+"""About what fits in a processor's cache once it is decoded."""
 
 
 class Goal:
@@ -56,24 +60,63 @@ class Intake:
 
     def __init__(self, client: Client, topics: Topics, positions: Offsets) -> None:
         self._client = client
-        self.topics = topics
+        self._topics = topics
         commands = [place for place in positions if place.topic == topics.commands]
         references = topics.places(topics.reference) if topics.reference else []
         self._waits = deque(
-            [(Goal(client, commands), topics.events), (Goal(client, references), topics.input)]
+            [(Goal(client, commands), [topics.events]), (Goal(client, references), topics.readings)]
         )
+        """Each goal, with the topics that are not read until it is reached."""
         self._pending: deque[MessageBatch] = deque()
-        self._second_bytes = client.records_per_second * _BYTES_PER_RECORD
-        self._portion_bytes = min(self._second_bytes // 4, _PORTION_BYTES)
         self._end_waits(positions)
         self._reader = self._open(positions)
 
-    def release(self, positions: Offsets) -> None:
-        """Begin on whatever need wait no longer. `positions` are ours, and committed."""
+    def take(self, positions: Offsets, most_bytes: int) -> Iterator[MessageBatch]:
+        """The input of one transaction: what has come, or on a backlog about `most_bytes` of it.
+
+        `positions` are ours, and committed.
+        """
         if self._end_waits(positions):
             self._reader.close()
             self._pending.clear()
             self._reader = self._open(positions)
+        behind = bool(self._pending) or self._fetch(_IDLE_SECONDS, most_bytes)
+        deadline = time.monotonic() + _LONGEST_SECONDS
+        while self._pending:
+            # A slice of merged partitions is routed whole.
+            if self._topics.merges(self._pending[0].place):
+                batch = self._pending.popleft()
+            elif most_bytes > 0:
+                batch = self._next_portion(min(most_bytes, _PORTION_BYTES))
+            else:
+                return
+            most_bytes -= batch.size()
+            yield batch
+            if not self._pending and behind and most_bytes > 0 and time.monotonic() < deadline:
+                behind = self._fetch(_FETCH_SECONDS, most_bytes)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _fetch(self, seconds: float, most_bytes: int) -> bool:
+        """Wait this long for messages, and return whether so many came that more are likely to be waiting."""
+        self._pending += self._merge.take_slice(most_bytes)
+        if not self._pending:
+            batches = self._reader.read(min(seconds, _MERGE_INTERVAL) if self._merge else seconds)
+            for batch in sorted(batches, key=lambda batch: batch.place.topic in self._topics.readings):
+                if self._topics.merges(batch.place):
+                    self._merge.add(batch)
+                else:
+                    self._pending.append(batch)
+        return sum(batch.size() for batch in self._pending) >= _BACKLOG_BYTES
+
+    def _next_portion(self, most_bytes: int) -> MessageBatch:
+        batch = self._pending.popleft()
+        count = max(1, len(batch.messages) * most_bytes // max(batch.size(), 1))
+        if count < len(batch.messages):
+            batch, rest = batch.split(count)
+            self._pending.appendleft(rest)
+        return batch
 
     def _end_waits(self, positions: Offsets) -> bool:
         waits = len(self._waits)
@@ -82,45 +125,9 @@ class Intake:
         return len(self._waits) < waits
 
     def _open(self, positions: Offsets) -> Reader:
-        held = {topic for _, topic in self._waits}
+        held = {topic for _, topics in self._waits for topic in topics}
         starts = {place: at for place, at in positions.items() if place.topic not in held}
-        merged = {place: at for place, at in starts.items() if self.topics.merges(place)}
-        self._merge = Merge(self._client, merged, self._second_bytes)
+        self._merge = Merge(
+            self._client, {place: at for place, at in starts.items() if self._topics.merges(place)}
+        )
         return self._client.reader(starts)
-
-    def upcoming(self, seconds: float) -> TopicPartition | None:
-        """Where the next batch is from; None if nothing comes in this time."""
-        if not self._pending:
-            self._pending += self._merge.take_slice()
-        if not self._pending:
-            batches = self._reader.read(min(seconds, _MERGE_INTERVAL) if self._merge else seconds)
-            for batch in sorted(batches, key=lambda batch: batch.place.topic == self.topics.input):
-                if self.topics.merges(batch.place):
-                    self._merge.add(batch)
-                else:
-                    self._pending.append(batch)
-        return self._pending[0].place if self._pending else None
-
-    def take(self) -> tuple[MessageBatch, list[bytes | None]]:
-        """As much of that batch as makes a part of a transaction, with its values."""
-        batch = self._pending.popleft()
-        values = batch.values()
-        size = sum(map(len, filter(None, values)))
-        if size > self._portion_bytes and len(values) > 1:
-            count = max(1, len(values) * self._portion_bytes // size)
-            batch, rest = batch.split(count)
-            self._pending.appendleft(rest)
-            del values[count:]
-        return batch, values
-
-    @property
-    def has_pending(self) -> bool:
-        return bool(self._pending)
-
-    @property
-    def in_slice(self) -> bool:
-        """Whether the next batch belongs to a slice of merged partitions, which is routed whole."""
-        return bool(self._pending) and self.topics.merges(self._pending[0].place)
-
-    def close(self) -> None:
-        self._reader.close()

@@ -9,8 +9,6 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import msgspec
 
@@ -30,21 +28,37 @@ _TWIN_DISPLACEMENTS = 3
 _TWIN_SECONDS = 60.0
 
 
+def worker_urls(settings: Settings) -> list[str]:
+    """Where each member of the group serves its page, as it says in its client id."""
+    with connect(settings) as client:
+        return [url for member in client.members() if (url := member.partition("@")[2])]
+
+
 class Membership:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, url: str = "") -> None:
         self.assignment: Assignment | None = None
         """The newest; None until the first, and after an eviction."""
         self._settings = settings
-        identity = msgspec.json.encode([Origin.of(settings), settings.spec.identity()], order="sorted")
-        self._client_id = f"streamer-{hashlib.sha256(identity).hexdigest()[:16]}"
+        models = [each.spec.identity() for _, each in sorted(settings.by_target.items())]
+        identity = msgspec.json.encode([Origin.of(settings), *models], order="sorted")
+        self._configuration = f"streamer-{hashlib.sha256(identity).hexdigest()[:16]}"
+        self._client_id = f"{self._configuration}@{url}"
         self._paused_until = 0.0
-        self._working = threading.Lock()
+        self._between_transactions = threading.Event()
+        self._between_transactions.set()
         self._leaving = threading.Event()
         self._failure: Exception | None = None
         self._displaced = threading.Event()
         self._displacements: list[float] = []
-        self._thread = threading.Thread(target=self._attend, name="kafka-group", daemon=True)
-        self._thread.start()
+        self._thread: threading.Thread | None = None
+
+    def join(self, topic: str) -> None:
+        """Begin to share out this topic's partition numbers, unless that has begun."""
+        if self._thread is None:
+            self._thread = threading.Thread(
+                target=self._attend, args=[topic], name="kafka-group", daemon=True
+            )
+            self._thread.start()
 
     @property
     def paused(self) -> bool:
@@ -55,17 +69,18 @@ class Membership:
         """
         return time.monotonic() < self._paused_until
 
-    @contextmanager
-    def working(self, assignment: Assignment | None) -> Iterator[None]:
-        """Hold up a rebalance briefly, so that a transaction under this assignment is not wasted."""
-        try:
-            with self._working:
-                yield
-        except Displaced:
-            # kafka-python's member never reports this. An older assignment may get it after any rejoin.
-            if self.assignment is assignment:
-                self._displaced.set()
-            raise
+    def hold_up_rebalances(self) -> None:
+        """Have a rebalance wait briefly, so that the transaction about to be made is not wasted."""
+        self._between_transactions.clear()
+
+    def allow_rebalances(self) -> None:
+        self._between_transactions.set()
+
+    def displaced(self, assignment: Assignment) -> None:
+        """A transaction under this assignment found a newer member in our place."""
+        # kafka-python's member never reports this itself. An older assignment may get it after any rejoin.
+        if self.assignment is assignment:
+            self._displaced.set()
 
     def raise_failure(self) -> None:
         if self._failure:
@@ -73,15 +88,16 @@ class Membership:
 
     def require_one_configuration(self, client: Client) -> None:
         """Before there is any state to compare with, members compare what they would write."""
-        if set(client.members()) - {self._client_id}:
+        if {member.partition("@")[0] for member in client.members()} - {self._configuration}:
             raise StateError(
                 f"another member of the group {self._settings.name} has another model, feature list, input "
-                "topic or routing: give each configuration its own name"
+                "topic or routing: give each configuration its own name, or stop every worker before a change"
             )
 
     def leave(self) -> None:
         self._leaving.set()
-        self._thread.join(CLOSE_DEADLINE + 1)
+        if self._thread:
+            self._thread.join(CLOSE_DEADLINE + 1)
 
     def assigned(self, assignment: Assignment) -> None:
         self.assignment = assignment
@@ -89,25 +105,24 @@ class Membership:
 
     def rebalancing(self) -> None:
         self._paused_until = time.monotonic() + _HANDOVER_SECONDS + _REBALANCE_PAUSE
-        if self._working.acquire(timeout=_HANDOVER_SECONDS):
-            self._working.release()
+        self._between_transactions.wait(_HANDOVER_SECONDS)
 
     def lost(self) -> None:
         self.assignment = None
 
-    def _attend(self) -> None:
+    def _attend(self, topic: str) -> None:
         while not self._leaving.is_set() and not self._failure:
             try:
-                with self._join() as member:
+                with self._new_member(topic) as member:
                     self._take_part(member)
             except Fault as fault:
                 self._bear(fault)
             except Exception as error:
                 self._failure = error
 
-    def _join(self) -> Member:
+    def _new_member(self, topic: str) -> Member:
         with connect(self._settings) as client:
-            return client.member(self._settings.kafka.input_topic, self._client_id, self)
+            return client.member(topic, self._client_id, self)
 
     def _take_part(self, member: Member) -> None:
         """Return on leaving, or when this member has been displaced and another must join."""

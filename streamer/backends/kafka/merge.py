@@ -6,6 +6,7 @@ its readings unread. So messages are let through in slices: all that was publish
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,9 +22,8 @@ _BYTES_PER_MESSAGE = 200
 
 
 class Merge:
-    def __init__(self, client: Client, starts: Offsets, slice_bytes: int) -> None:
+    def __init__(self, client: Client, starts: Offsets) -> None:
         self._client = client
-        self._slice_bytes = slice_bytes
         self._reached = dict(starts)
         self._held: dict[TopicPartition, MessageBatch] = {}
         self._bytes = 0
@@ -37,14 +37,13 @@ class Merge:
     def add(self, batch: MessageBatch) -> None:
         if not self._held:
             self._since = time.monotonic()
-        held = self._held.setdefault(batch.place, batch)
-        if held is not batch:
-            held.messages += batch.messages
-        held.next_offset = self._reached[batch.place] = batch.next_offset
+        held = self._held.get(batch.place)
+        self._held[batch.place] = replace(batch, messages=held.messages + batch.messages) if held else batch
+        self._reached[batch.place] = batch.next_offset
         self._bytes += _weight(batch)
         self._stalled.discard(batch.place)
 
-    def take_slice(self) -> list[MessageBatch]:
+    def take_slice(self, slice_bytes: int) -> list[MessageBatch]:
         """The next slice; none while a partition that must be part of it is still being fetched."""
         waited = time.monotonic() - self._since
         if not self._held or waited < _LINGER_SECONDS:
@@ -52,7 +51,7 @@ class Merge:
         self._ends = self._ends or self._client.ends(list(self._reached))
         behind = {place for place, at in self._reached.items() if at < self._ends[place]} - self._stalled
         messages = sum(len(batch.messages) for batch in self._held.values())
-        most = max(1, messages * self._slice_bytes // (self._bytes + 1) // len(self._reached))
+        most = max(1, messages * slice_bytes // (self._bytes + 1) // len(self._reached))
         counts = self._cut(behind, most)
         if counts is None and (waited > _PATIENCE_SECONDS or self._bytes > _MOST_BYTES):
             self._stalled |= behind
@@ -91,4 +90,4 @@ class Merge:
 
 
 def _weight(batch: MessageBatch) -> int:
-    return sum(map(len, filter(None, batch.values()))) + _BYTES_PER_MESSAGE * len(batch.messages)
+    return batch.size() + _BYTES_PER_MESSAGE * len(batch.messages)

@@ -1,98 +1,101 @@
-"""From the state log to tasks that carry on exactly where the last commit left off."""
+"""From the state topic to partitions that carry on exactly where their last commit left off."""
 
 import logging
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from streamer.backends.kafka.clients.base import Client, Offsets, TopicPartition
-from streamer.backends.kafka.lists import ListsFound
-from streamer.backends.kafka.log import Wait, read_to_end, records
-from streamer.backends.kafka.progress import Origin, Progress
-from streamer.backends.kafka.task import Task
+from streamer.backends.kafka.log import read_to_end, records
+from streamer.backends.kafka.progress import NAMES, Origin, Progress
 from streamer.backends.kafka.topics import Topics, state_lost
-from streamer.engine.calibrator import Calibrator
-from streamer.engine.checkpoint import PROGRESS, features_of, first_model
+from streamer.engine.partition import Partition
 from streamer.errors import StateError
+from streamer.runtime.ports import Heartbeat
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
 
-Pulse = Callable[[], None]
-"""Called often during a wait; it ends the wait by raising."""
+
+class Restored(NamedTuple):
+    partition: Partition
+    positions: Offsets
+    """The next offset in each partition that it reads."""
+    vouches_for_settings: bool
+    """Whether its state was made under these settings, so that a worker with others would refuse it."""
 
 
-def await_earlier_owners(client: Client, places: Sequence[TopicPartition], pulse: Pulse) -> Offsets:
-    """The group's offsets, once no earlier owner of these partitions can still commit.
-
-    An owner whose offsets were accepted before the rebalance may commit after it, with state that is not
-    yet in the log. Only its pending offsets show that, so this must come before the log's end is taken.
-    """
-    wait = Wait(client)
-    while (offsets := client.settled(places)) is None:
-        pulse()
-        wait.go_on(places)
-        time.sleep(0.05)
-    return offsets
+def first_offsets(client: Client, settings: Settings) -> Offsets:
+    """Where `kafka.start` has a new name begin, in each partition of the user's topics that exists now."""
+    topics, start = Topics.find(client, settings), settings.kafka.start
+    places = topics.places(*topics.inputs)
+    if isinstance(start, str):
+        return client.ends(places) if start == "latest" else {}
+    time_ms = int(start.replace(tzinfo=start.tzinfo or settings.input.zone).timestamp() * 1000)
+    return client.ends(places) | client.offsets_at(places, max(time_ms, 0))
 
 
 def restore(
     client: Client,
     settings: Settings,
     topics: Topics,
-    partitions: Iterable[int],
+    numbers: Collection[int],
     group: Offsets,
-    pulse: Pulse,
-) -> list[Task]:
-    """A task for each partition. `group` is what `await_earlier_owners` gave."""
-    calibrators = {partition: Calibrator(settings) for partition in partitions}
-    stored: dict[int, bytes | None] = {}
-    states = [TopicPartition(topics.state, partition) for partition in calibrators]
-    for batches in read_to_end(client, states):
-        pulse()
-        for batch in batches:
-            if latest := dict(records(batch)):
-                _require_known_lists(settings, first_model([latest.items()]))
-                partition = batch.place.partition
-                calibrators[partition].restore(latest.items())
-                stored[partition] = latest.get(PROGRESS, stored.get(partition))
-    sources = [place for partition in calibrators for place in topics.sources(partition)]
+    heartbeat: Heartbeat = lambda: None,
+    first: Offsets | None = None,
+) -> dict[int, Restored]:
+    """`group` has the group's offsets. `first` has those for a partition that no worker has taken up yet."""
+    partitions = {number: Partition(settings, number, topics.count(topics.state)) for number in numbers}
+    states = [TopicPartition(topics.state, number) for number in numbers]
+    stored = _read_state(client, states, partitions, heartbeat)
+    sources = [place for number in numbers for place in topics.sources(number)]
     starts, ends = client.starts([*sources, *states]), client.ends(sources)
-    tasks = []
+    restored = {}
     for state in states:
-        partition, own = state.partition, topics.sources(state.partition)
-        if partition not in stored and (read := [place for place in own if group.get(place)]):
-            raise state_lost(topics.name, f"{state} is empty, but the group has read {read[0]} before")
-        calibrator = calibrators[partition]
-        progress = _finish(calibrator, stored.get(partition), settings, state)
-        if progress.outlived(topics, state) or (starts[state] and len(calibrator.slots) < progress.keys):
-            raise state_lost(
-                topics.name,
-                f"{state} has lost records, and holds {len(calibrator.slots)} keys of {progress.keys}",
-            )
+        number, own = state.partition, topics.sources(state.partition)
+        if number not in stored and (read := [place for place in own if group.get(place)]):
+            raise state_lost(f"{state} is empty, but the group has read {read[0]} before")
+        partition = partitions[number]
+        progress = _finish(partition, stored.get(number, {}), state)
+        if progress.outlived(topics, state) or (starts[state] and partition.key_count < progress.keys):
+            raise state_lost(f"{state} holds {partition.key_count} keys of {progress.keys}")
         # Imported state has no positions of its own, so there the group's offsets are all that is known.
-        wanted = starts | group | progress.offsets
+        wanted = (
+            starts | ({} if topics.state in progress.topic_ids else first or {}) | group | progress.offsets
+        )
         positions = {place: wanted[place] for place in own}
         for place, position in positions.items():
             replaced = progress.outlived(topics, place)
             if replaced or not starts[place] <= position <= ends[place]:
                 positions[place] = _after_loss(settings, topics, place, position, starts[place], replaced)
-        tasks.append(Task(settings, topics, partition, calibrator, positions))
-    return tasks
+        # A partition with keys has a model for some target, so a target can be added one worker at a time.
+        vouches = (partition.has_model or partition.key_count > 0) and progress.origin == Origin.of(settings)
+        restored[number] = Restored(partition, positions, vouches)
+    return restored
 
 
-def _require_known_lists(settings: Settings, model: bytes | None) -> None:
-    if model and settings.lists is None and (fitted := settings.with_features(features_of(model))).lists:
-        raise ListsFound(fitted)
+def _read_state(
+    client: Client, states: list[TopicPartition], partitions: Mapping[int, Partition], heartbeat: Heartbeat
+) -> dict[int, dict[bytes, bytes | None]]:
+    """Give each partition its records, and return the progress records of those that have any state."""
+    stored: dict[int, dict[bytes, bytes | None]] = {}
+    for batches in read_to_end(client, states):
+        heartbeat()
+        for batch in batches:
+            if latest := dict(records(batch)):
+                number = batch.place.partition
+                stored.setdefault(number, {}).update(
+                    (name, latest.pop(name)) for name in NAMES if name in latest
+                )
+                partitions[number].restore(latest.items())
+    return stored
 
 
-def _finish(
-    calibrator: Calibrator, stored: bytes | None, settings: Settings, state: TopicPartition
-) -> Progress:
-    origin = Origin.of(settings)
+def _finish(partition: Partition, stored: Mapping[bytes, bytes | None], state: TopicPartition) -> Progress:
+    origin = Origin.of(partition.settings)
     try:
-        progress = Progress(origin) if stored is None else Progress.parse(stored)
+        progress = Progress.stored(stored) or Progress(origin)
         progress.origin.require(origin)
-        calibrator.finish_restore()
+        partition.finish_restore()
     except StateError as error:
         raise StateError(f"cannot use {state}: {error}") from None
     return progress

@@ -3,10 +3,12 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-from streamer.backends.kafka.clients.base import MAX_RECORD_BYTES, Client, Topic, TopicPartition
+from streamer.backends.kafka.clients.base import MAX_RECORD_BYTES, Client, Topic, TopicPartition, TopicRefused
 from streamer.backends.kafka.clients.calls import DEADLINE
 from streamer.errors import ConfigurationError, StateError, StreamerError
 from streamer.runtime.ports import Fault
@@ -14,24 +16,26 @@ from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_EVERY_TOPIC = {
-    "cleanup.policy": "delete",
-    "unclean.leader.election.enable": "false",
-    "max.message.bytes": str(MAX_RECORD_BYTES),
+Choices = Mapping[str, tuple[object, ...]]
+"""Values for each setting of a topic, the best first. Managed clusters refuse some, or all."""
+
+_EVERY_TOPIC: Choices = {
+    "unclean.leader.election.enable": ("false",),
+    "max.message.bytes": (MAX_RECORD_BYTES, 8 << 20, 2 << 20),
 }
 # A restore reads whatever is not yet compacted, which always includes the newest segment. It also reads
 # the marker of every transaction, and those stay for as long as tombstones do.
-_STATE = {
-    "cleanup.policy": "compact",
-    "segment.bytes": str(32 << 20),
-    "segment.ms": str(10 * 60_000),
-    "min.cleanable.dirty.ratio": "0.3",
-    "min.compaction.lag.ms": "0",
-    "delete.retention.ms": str(30 * 60_000),
+_STATE: Choices = {
+    "segment.bytes": (32 << 20, 50 << 20),
+    "segment.ms": (10 * 60_000, 4 * 3_600_000),
+    "min.cleanable.dirty.ratio": (0.3,),
+    "min.compaction.lag.ms": (0,),
+    "delete.retention.ms": (30 * 60_000,),
 }
 # Bounded by size alone, so that what was routed just before a stop is still there after any pause.
-_EVENTS = {"retention.ms": "-1", "retention.bytes": str(8 << 30), "segment.bytes": str(256 << 20)}
-_COMMANDS = {"retention.ms": "-1", "retention.bytes": "-1"}
+_EVENTS: Choices = {"retention.ms": (-1,), "retention.bytes": (8 << 30,), "segment.bytes": (256 << 20,)}
+_FOR_EVER: Choices = {"retention.ms": (-1,), "retention.bytes": (-1,)}
+_LEAST_RETENTION = {"retention.ms": 7 * 86_400_000, "retention.bytes": 256 << 20}
 
 
 class NoInput(StreamerError):
@@ -43,7 +47,8 @@ class Topics:
     """The names, and what the cluster held under them at one moment."""
 
     name: str
-    input: str
+    readings: list[str]
+    """The topics that `kafka.input_topic` names."""
     reference: str | None
     routed: bool
     scattered: bool
@@ -54,7 +59,8 @@ class Topics:
     def find(cls, client: Client, settings: Settings) -> Self:
         reference = settings.reference.topic if settings.reference else None
         scattered = reference is not None and settings.input.key is not None
-        named = cls(settings.name, settings.kafka.input_topic, reference, settings.routed, scattered, {})
+        readings = list(settings.kafka.input_topics)
+        named = cls(settings.name, readings, reference, settings.routed, scattered, {})
         names = [*named.inputs, *named.own]
         if len(set(names)) < len(names):
             raise ConfigurationError(f"the input, the reference and our own topics must all differ: {names}")
@@ -81,15 +87,29 @@ class Topics:
         return f"{self.name}.events"
 
     @property
-    def inputs(self) -> list[str]:
-        """The user's topics."""
-        return [self.reference, self.input] if self.reference else [self.input]
+    def calibrations(self) -> str:
+        return f"{self.name}.calibrations"
 
     @property
-    def own(self) -> dict[str, dict[str, str]]:
+    def input(self) -> str:
+        """The topic of readings that has most partitions. Without routing it is the only one."""
+        return max(self.readings, key=self.count)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The user's topics."""
+        return [self.reference, *self.readings] if self.reference else self.readings
+
+    @property
+    def own(self) -> dict[str, Choices]:
         """Our topics, in the order of their making, with their settings."""
-        own = {self.state: _STATE, self.commands: _COMMANDS, self.predictions: {}, self.rejected: {}}
-        return own | {self.events: _EVENTS} if self.routed else own
+        own = {self.state: _STATE, self.commands: _FOR_EVER, self.predictions: {}, self.rejected: {}}
+        return own | {self.calibrations: _FOR_EVER} | ({self.events: _EVENTS} if self.routed else {})
+
+    @property
+    def shared_out(self) -> str:
+        """The topic whose partition numbers the group shares out."""
+        return self.input if len(self.readings) == 1 else self.commands
 
     def count(self, topic: str) -> int:
         """Its partitions; 0 if it does not exist."""
@@ -111,7 +131,7 @@ class Topics:
 
     def merges(self, source: TopicPartition) -> bool:
         """Whether this is read abreast of the input's other partitions, and so by one worker."""
-        return self.scattered and source.topic == self.input and self.count(self.input) > 1
+        return self.scattered and source.topic in self.readings and sum(map(self.count, self.readings)) > 1
 
     def output(self, topic: str, partition: int) -> TopicPartition:
         """Where the owner of this state partition writes."""
@@ -122,19 +142,42 @@ def prepare(client: Client, settings: Settings) -> Topics:
     """Check the topics, and make those of ours that are missing."""
     topics = Topics.find(client, settings)
     verify(client, topics)
+    if topics.reference and topics.reference not in topics.found:
+        log.warning("the reference topic %s does not exist yet", topics.reference)
     return create_missing(client, settings, topics)
 
 
 def create_missing(client: Client, settings: Settings, topics: Topics) -> Topics:
-    missing = {topic: config for topic, config in topics.own.items() if topic not in topics.found}
-    for topic, config in missing.items():
+    missing = {topic: choices for topic, choices in topics.own.items() if topic not in topics.found}
+    for topic, choices in missing.items():
         partitions = topics.count(topics.state) or topics.count(topics.input)
         replicas = min(3, client.broker_count())
-        in_sync = {"min.insync.replicas": "2" if replicas == 3 else "1"}
-        client.create_topic(topic, partitions, replicas, _EVERY_TOPIC | in_sync | config)
+        essential = {"cleanup.policy": "compact" if topic == topics.state else "delete"}
+        in_sync: Choices = {"min.insync.replicas": (2 if replicas == 3 else 1,)}
+        _create(client, topic, partitions, replicas, essential, {**_EVERY_TOPIC, **in_sync, **choices})
         log.info("created %s (partitions: %d, replicas: %d)", topic, partitions, replicas)
     await_topics(client, list(missing))
     return Topics.find(client, settings) if missing else topics
+
+
+def _create(
+    client: Client, topic: str, partitions: int, replicas: int, essential: dict[str, str], choices: Choices
+) -> None:
+    """Create a topic with the best settings that the cluster allows, and its own defaults for the rest."""
+    create = partial(client.create_topic, topic, partitions, replicas)
+    with suppress(TopicRefused):
+        create(essential | {name: str(values[0]) for name, values in choices.items()})
+        return
+    config = dict(essential)
+    for name, values in choices.items():
+        for value in map(str, values):
+            with suppress(TopicRefused):
+                create(config | {name: value}, dry_run=True)
+                config[name] = value
+                break
+    create(config)
+    if refused := [name for name in choices if name not in config]:
+        log.warning("%s keeps the cluster's defaults for %s, which cannot be set", topic, ", ".join(refused))
 
 
 def await_topics(client: Client, names: list[str]) -> dict[str, Topic]:
@@ -149,37 +192,35 @@ def await_topics(client: Client, names: list[str]) -> dict[str, Topic]:
 
 def verify(client: Client, topics: Topics) -> None:
     """Raise if running on these topics could lose, reset or split a posterior."""
-    if topics.input not in topics.found:
-        raise NoInput(
-            f"the input topic {topics.input} does not exist: create it, or correct kafka.input_topic"
-        )
+    if absent := [topic for topic in topics.readings if topic not in topics.found]:
+        raise NoInput(f"the input topic {absent[0]} does not exist: create it, or correct kafka.input_topic")
+    for topic in topics.commands, topics.events:
+        if topic in topics.found:
+            _require_safe_queue(topic, client.topic_config(topic))
     if topics.state not in topics.found:
         _require_first_run(client, topics)
         return
     _require_safe_state(topics.state, client.topic_config(topics.state))
     _require_matching_partitions(topics)
-    for topic in topics.commands, topics.events:
-        if topic in topics.found and "compact" in client.topic_config(topic)["cleanup.policy"]:
-            raise StateError(f"{topic} is compacted, which would lose records: set cleanup.policy=delete")
 
 
-def state_lost(name: str, evidence: str) -> StateError:
+def state_lost(evidence: str) -> StateError:
     return StateError(
-        f"{evidence}, so the state topic {name}.state was deleted or emptied, and going on would reset "
-        'posteriors. Bring back a backup with "streamer state import", or start afresh under a new name'
+        f"{evidence}, so the state topic was deleted or emptied, and going on would reset posteriors. "
+        'Bring back a backup with "streamer state import", or start afresh under a new name'
     )
 
 
 def _require_first_run(client: Client, topics: Topics) -> None:
-    if any(client.committed(topics.places(topics.input)).values()):
-        evidence = f"the group {topics.name} has read {topics.input} before"
+    if any(client.committed(topics.places(*topics.readings)).values()):
+        evidence = f"the group {topics.name} has read the input before"
     elif any(client.ends(topics.places(topics.predictions)).values()):
         evidence = f"{topics.predictions} holds earlier work"
     else:
         return
     if client.topics([topics.state]):
         raise Fault(f"another worker has just created {topics.state}")
-    raise state_lost(topics.name, f"there is no state, but {evidence}")
+    raise state_lost(f"{topics.state} does not exist, but {evidence}")
 
 
 def _require_safe_state(topic: str, config: Mapping[str, str]) -> None:
@@ -197,10 +238,30 @@ def _require_safe_state(topic: str, config: Mapping[str, str]) -> None:
         )
 
 
+def _require_safe_queue(topic: str, config: Mapping[str, str]) -> None:
+    """What waits in the commands or the events topic while the workers are stopped is nowhere else."""
+    if "compact" in config["cleanup.policy"]:
+        raise StateError(f"{topic} is compacted, which would lose records: set cleanup.policy=delete")
+    for name, least in _LEAST_RETENTION.items():
+        if 0 <= int(config.get(name) or -1) < least:
+            raise StateError(
+                f"{topic} has {name}={config[name]}, under which Kafka could delete records before a worker "
+                f"has read them: set it to -1, or to at least {least}"
+            )
+    if (retention := int(config.get("retention.ms") or -1)) >= 0:
+        log.warning(
+            "%s has retention.ms=%d, so what is unread in it is lost if all workers stop for %.0f days: set "
+            "it to -1",
+            topic,
+            retention,
+            retention / 86_400_000,
+        )
+
+
 def _require_matching_partitions(topics: Topics) -> None:
     partitions, inputs = topics.count(topics.state), topics.count(topics.input)
     mismatch = f"{topics.state} has {partitions} partitions but {topics.input} has {inputs}"
-    if inputs < partitions:
+    if inputs < partitions and topics.shared_out == topics.input:
         raise StateError(f"{mismatch}: give {topics.input} {partitions} partitions, or take a new name")
     # A routed key's partition depends on the routed log alone, so there the input may grow freely.
     if inputs > partitions and not topics.routed:

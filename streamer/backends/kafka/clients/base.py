@@ -4,18 +4,25 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
+from streamer.errors import StreamerError
+from streamer.formats.columns import Headers
 from streamer.runtime.ports import Fault
 
 MAX_RECORD_BYTES = 16 << 20
+_MESSAGE_BYTES = 20
 _RESEND_SECONDS = 0.5
 """Less than the shortest time after which a client gives up on a request and sends it again."""
 
 
 class Displaced(Fault):
     """The group knows this worker's `kafka.worker_id` under a newer member: a twin, or itself rejoined."""
+
+
+class TopicRefused(StreamerError):
+    """The cluster does not allow a topic with these settings."""
 
 
 class TopicPartition(NamedTuple):
@@ -44,6 +51,7 @@ class Getters(NamedTuple):
     value: Callable[[Any], bytes | None]
     offset: Callable[[Any], int]
     timestamp: Callable[[Any], int]
+    headers: Callable[[Any], Headers | None]
 
 
 @dataclass(slots=True)
@@ -54,12 +62,28 @@ class MessageBatch:
     messages: list[Any]
     next_offset: int
     get: Getters
+    _keys: list[bytes | None] | None = field(default=None, init=False)
+    _values: list[bytes | None] | None = field(default=None, init=False)
+    _size: int | None = field(default=None, init=False)
 
     def keys(self) -> list[bytes | None]:
-        return list(map(self.get.key, self.messages))
+        if self._keys is None:
+            self._keys = list(map(self.get.key, self.messages))
+        return self._keys
 
     def values(self) -> list[bytes | None]:
-        return list(map(self.get.value, self.messages))
+        if self._values is None:
+            self._values = list(map(self.get.value, self.messages))
+        return self._values
+
+    def size(self) -> int:
+        """Its bytes, counting a little for each message, so that a message with no value has a size."""
+        if self._size is None:
+            self._size = sum(map(len, filter(None, self.values()))) + _MESSAGE_BYTES * len(self.messages)
+        return self._size
+
+    def headers(self) -> list[Headers | None]:
+        return list(map(self.get.headers, self.messages))
 
     def timestamps(self) -> list[int]:
         return list(map(self.get.timestamp, self.messages))
@@ -123,9 +147,14 @@ class Writer(Closing):
 
     @abstractmethod
     def write(
-        self, place: TopicPartition, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]
+        self,
+        place: TopicPartition,
+        keys: Iterable[bytes | str | None],
+        values: Iterable[bytes | None],
+        headers: Iterable[Headers | None] | None = None,
+        timestamps: Iterable[int] | None = None,
     ) -> None:
-        """Queue messages. A key that is text goes as UTF-8."""
+        """Queue messages. A key that is text goes as UTF-8. A timestamp that is not positive means now."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -186,7 +215,7 @@ class Client(Closing):
     """A connection to the cluster, made at construction."""
 
     records_per_second: ClassVar[int]
-    """A cautious figure for how fast it writes, which sizes transactions."""
+    """A cautious figure for how fast it reads, which sizes samples."""
 
     @abstractmethod
     def topics(self, names: Sequence[str]) -> dict[str, Topic]:
@@ -199,8 +228,10 @@ class Client(Closing):
     def broker_count(self) -> int: ...
 
     @abstractmethod
-    def create_topic(self, name: str, partitions: int, replicas: int, config: Mapping[str, str]) -> None:
-        """Unless it exists. -1 asks for the broker's default number."""
+    def create_topic(
+        self, name: str, partitions: int, replicas: int, config: Mapping[str, str], *, dry_run: bool = False
+    ) -> None:
+        """Unless it exists. -1 asks for the broker's default number. It may raise `TopicRefused`."""
 
     @abstractmethod
     def grow_topic(self, name: str, partitions: int) -> None:
@@ -212,6 +243,10 @@ class Client(Closing):
     @abstractmethod
     def ends(self, places: Sequence[TopicPartition]) -> Offsets:
         """The true ends, past any open transaction."""
+
+    @abstractmethod
+    def offsets_at(self, places: Sequence[TopicPartition], time_ms: int) -> Offsets:
+        """The first message that is stamped at or after this time, in each partition that has one."""
 
     @abstractmethod
     def committed(self, places: Sequence[TopicPartition]) -> Offsets:

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from typing import TypeVar
 
-from streamer.backends.kafka.clients.base import Displaced
+from streamer.backends.kafka.clients.base import Displaced, TopicRefused
 from streamer.errors import ConfigurationError, StreamerError
 from streamer.runtime.ports import Fault
 from streamer.settings.kafka import KafkaSettings
@@ -33,13 +33,14 @@ _CURES = {
     "INCONSISTENT_GROUP_PROTOCOL": "another program uses this name as its consumer group",
     "MESSAGE_SIZE_TOO_LARGE": "raise the topic's max.message.bytes",
     "INVALID_RECORD": "a compacted topic takes no message without a key, so check its cleanup.policy",
-    "POLICY_VIOLATION": "create the topics yourself, as the broker's policy asks",
     "INVALID_TOPIC": "choose a topic name that the broker accepts",
 }
 
 
 def failure(name: str, detail: str) -> StreamerError:
     """Our error for one of Kafka's."""
+    if name in ("POLICY_VIOLATION", "INVALID_CONFIG"):
+        return TopicRefused(f"Kafka refused ({detail}): create the topics yourself, as the cluster allows")
     if name in _CURES:
         return StreamerError(f"Kafka refused ({detail}): {_CURES[name]}")
     return (Displaced if name == "FENCED_INSTANCE_ID" else Fault)(f"Kafka: {detail}")

@@ -27,6 +27,7 @@ from streamer.backends.kafka.clients.base import (
 )
 from streamer.backends.kafka.clients.calls import CONNECT_DEADLINE, DEADLINE
 from streamer.errors import StreamerError
+from streamer.formats.columns import Headers
 from streamer.runtime.ports import Fault
 from streamer.settings.kafka import KafkaSettings
 
@@ -102,7 +103,8 @@ def _timestamp(message: Message) -> int:
 
 class ConfluentReader(Reader):
     def __init__(self, config: Config, starts: Offsets) -> None:
-        super().__init__(starts, Getters(Message.key, Message.value, Message.offset, _timestamp))  # type: ignore[arg-type]
+        getters = Getters(Message.key, Message.value, Message.offset, _timestamp, Message.headers)  # type: ignore[arg-type]
+        super().__init__(starts, getters)
         self._consumer = confluent.Consumer(config)
         self._assigned = _partitions(starts)
         _call.once(lambda: self._consumer.assign(self._assigned))
@@ -152,14 +154,25 @@ class ConfluentWriter(Writer):
             _call.once(lambda: self._producer.init_transactions(DEADLINE))
 
     def write(
-        self, place: TopicPartition, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]
+        self,
+        place: TopicPartition,
+        keys: Iterable[bytes | str | None],
+        values: Iterable[bytes | None],
+        headers: Iterable[Headers | None] | None = None,
+        timestamps: Iterable[int] | None = None,
     ) -> None:
         if place.topic not in self._known:
             # Left to itself, the client may wait a second before it looks a new topic up.
             _call.once(lambda: self._producer.list_topics(place.topic, DEADLINE))
             self._known.add(place.topic)
+        produce, (topic, partition) = self._producer.produce, place
         with _translated():
-            deque(map(self._producer.produce, repeat(place.topic), values, keys, repeat(place.partition)), 0)
+            if headers is None and timestamps is None:
+                deque(map(produce, repeat(topic), values, keys, repeat(partition)), 0)
+            else:
+                extras = zip(headers or repeat(None), timestamps or repeat(0), strict=False)
+                for key, value, (own, stamp) in zip(keys, values, extras, strict=False):
+                    produce(topic, value, key, partition, timestamp=max(stamp, 0), headers=own)  # type: ignore[arg-type]
             self._producer.poll(0)  # Frees the messages that have been delivered.
 
     def flush(self) -> None:
@@ -278,11 +291,13 @@ class ConfluentClient(Client):
         entries = _call.retried(lambda: self._admin.describe_configs([resource])[resource].result())
         return {key: entry.value for key, entry in entries.items()}
 
-    def create_topic(self, name: str, partitions: int, replicas: int, config: Mapping[str, str]) -> None:
+    def create_topic(
+        self, name: str, partitions: int, replicas: int, config: Mapping[str, str], *, dry_run: bool = False
+    ) -> None:
         def create() -> None:
             with _unless(KafkaError.TOPIC_ALREADY_EXISTS):
                 topic = NewTopic(name, partitions, replicas, config=dict(config))
-                self._admin.create_topics([topic])[name].result()
+                self._admin.create_topics([topic], validate_only=dry_run)[name].result()
 
         _call.retried(create)
 
@@ -294,6 +309,10 @@ class ConfluentClient(Client):
 
     def ends(self, places: Sequence[TopicPartition]) -> Offsets:
         return self._list_offsets(places, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def offsets_at(self, places: Sequence[TopicPartition], time_ms: int) -> Offsets:
+        found = self._list_offsets(places, OffsetSpec.for_timestamp(time_ms))
+        return {place: offset for place, offset in found.items() if offset >= 0}
 
     def _list_offsets(self, places: Sequence[TopicPartition], spec: OffsetSpec) -> Offsets:
         def ask() -> Offsets:

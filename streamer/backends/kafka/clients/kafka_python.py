@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -29,6 +30,7 @@ from streamer.backends.kafka.clients.base import (
 )
 from streamer.backends.kafka.clients.calls import CONNECT_DEADLINE, DEADLINE
 from streamer.backends.kafka.clients.kafka_python_options import options_for
+from streamer.formats.columns import Headers
 from streamer.runtime.ports import Fault
 from streamer.settings.kafka import KafkaSettings
 
@@ -120,7 +122,7 @@ _client_log.propagate = False
 
 class PythonReader(Reader):
     def __init__(self, options: Options, starts: Offsets) -> None:
-        super().__init__(starts, Getters(*map(attrgetter, ("key", "value", "offset", "timestamp"))))
+        super().__init__(starts, Getters(*map(attrgetter, Getters._fields)))
         self._assigned = {structs.TopicPartition(*place): place for place in starts}
         self._consumer = _call.once(lambda: KafkaConsumer(**options))
         self._consumer.assign(list(self._assigned))
@@ -154,13 +156,22 @@ class PythonWriter(Writer):
                 raise
 
     def write(
-        self, place: TopicPartition, keys: Iterable[bytes | str | None], values: Iterable[bytes | None]
+        self,
+        place: TopicPartition,
+        keys: Iterable[bytes | str | None],
+        values: Iterable[bytes | None],
+        headers: Iterable[Headers | None] | None = None,
+        timestamps: Iterable[int] | None = None,
     ) -> None:
         send, (topic, partition) = self._producer.send, place
         with _translated():
             self._producer.partitions_for(topic)
-            for key, value in zip(keys, values, strict=True):
-                sent = send(topic, value, key.encode() if isinstance(key, str) else key, None, partition)
+            extras = zip(headers or repeat(None), timestamps or repeat(0), strict=False)
+            for key, value, (own, stamp) in zip(keys, values, extras, strict=False):
+                name = key.encode() if isinstance(key, str) else key
+                # The client takes no header without a value.
+                filled = own and [(header, content or b"") for header, content in own]
+                sent = send(topic, value, name, filled, partition, stamp if stamp > 0 else None)
                 # The client can drop a message, or its whole transaction, and still report a commit.
                 sent.add_errback(self._undelivered.append)
 
@@ -297,11 +308,13 @@ class PythonClient(Client):
             )
         return {key: entry["value"] for key, entry in entries.items()}
 
-    def create_topic(self, name: str, partitions: int, replicas: int, config: Mapping[str, str]) -> None:
+    def create_topic(
+        self, name: str, partitions: int, replicas: int, config: Mapping[str, str], *, dry_run: bool = False
+    ) -> None:
         def create() -> None:
             topic = {"num_partitions": partitions, "replication_factor": replicas, "configs": dict(config)}
             with suppress(errors.TopicAlreadyExistsError):
-                self._admin.create_topics({name: topic})
+                self._admin.create_topics({name: topic}, validate_only=dry_run)
 
         _call.retried(create)
 
@@ -314,7 +327,10 @@ class PythonClient(Client):
     def ends(self, places: Sequence[TopicPartition]) -> Offsets:
         return self._list_offsets(places, OffsetSpec.LATEST)
 
-    def _list_offsets(self, places: Sequence[TopicPartition], spec: OffsetSpec) -> Offsets:
+    def offsets_at(self, places: Sequence[TopicPartition], time_ms: int) -> Offsets:
+        return self._list_offsets(places, time_ms)
+
+    def _list_offsets(self, places: Sequence[TopicPartition], spec: OffsetSpec | int) -> Offsets:
         specs = {structs.TopicPartition(*place): spec for place in places}
         return _offsets(_call.retried(lambda: self._admin.list_partition_offsets(specs, "read_uncommitted")))
 

@@ -1,0 +1,62 @@
+"""A partition's effects as messages in our topics."""
+
+from collections.abc import Sequence
+
+from streamer.backends.kafka.clients.base import MessageBatch, TopicPartition, Writer
+from streamer.backends.kafka.topics import Topics
+from streamer.engine.checkpoint import Record
+from streamer.engine.effects import Effects
+from streamer.formats.columns import Reject
+from streamer.formats.encode import MAX_QUOTED_KEY_BYTES, reject_value
+from streamer.formats.output import calibration_values, encoder_for
+from streamer.settings import Settings
+
+_PREDICTION_BYTES = 250
+
+
+class Outputs:
+    def __init__(self, settings: Settings, topics: Topics) -> None:
+        self._topics = topics
+        self._encoder = encoder_for(settings)
+
+    def write(self, writer: Writer, effects: Effects) -> None:
+        """Each batch is encoded only now, so that the client sends it while the next is encoded."""
+        topics, number = self._topics, effects.partition
+        for readings, targets, _ in effects.predicted:
+            answers = {target: (each.rows, each.predictions) for target, each in targets.items()}
+            writer.write(
+                topics.output(topics.predictions, number), *self._encoder.messages(readings, answers)
+            )
+        for batch, rejects in effects.rejects:
+            keys, values = zip(*(self._rejected(batch, reject) for reject in rejects), strict=True)
+            writer.write(topics.output(topics.rejected, number), keys, values)
+        for target, stream_keys, terms, records in effects.calibrations:
+            values = calibration_values(stream_keys, records, terms, target)
+            writer.write(topics.output(topics.calibrations, number), stream_keys, values)
+        for receiver, command in effects.messages:
+            writer.write(TopicPartition(topics.commands, receiver), [None], [command])
+        self.write_state(writer, number, effects.state)
+
+    def write_state(self, writer: Writer, number: int, records: Sequence[Record]) -> None:
+        if records:
+            writer.write(TopicPartition(self._topics.state, number), *zip(*records, strict=True))
+
+    def _rejected(self, batch: MessageBatch, reject: Reject) -> tuple[bytes | None, bytes]:
+        if batch.place.topic == self._topics.events or reject.origin < 0:
+            # Its message is no longer at hand, so the reject gives the offset of the batch that held it.
+            key = reject.key.encode() if reject.key else None
+            return key, reject_value(reject, *batch.place, batch.offset(0), key, None)
+        key, value = batch.keys()[reject.origin], batch.values()[reject.origin]
+        record = reject_value(reject, *batch.place, batch.offset(reject.origin), key, value)
+        return key and key[:MAX_QUOTED_KEY_BYTES], record
+
+
+def estimated_bytes(effects: Effects) -> int:
+    """About how much `write` will send, before compression."""
+    messages = (
+        sum(len(each.readings) * len(each.targets) for each in effects.predicted)
+        + sum(len(each.rejects) for each in effects.rejects)
+        + sum(len(each.keys) * (1 + len(each.terms) ** 2 // 12) for each in effects.calibrations)
+    )
+    state = sum(len(name) + len(value or b"") for name, value in effects.state)
+    return messages * _PREDICTION_BYTES + state + sum(len(each.command) for each in effects.messages)
