@@ -1,90 +1,42 @@
-"""One partition's work: join, predict, learn and checkpoint. No I/O and no clock."""
+"""One target's keys in one partition: join, predict and learn, and carry out an operator's commands."""
 
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.engine.checkpoint import (
-    MODEL,
-    POSTERIOR,
-    Record,
-    check_model,
-    corrupt,
-    key_of,
-    model_record,
-    seal,
-    unseal,
-)
-from streamer.engine.commands import Command, Expire, Reset
-from streamer.engine.counts import Counts
+from streamer.engine.checkpointer import Checkpointer
+from streamer.engine.commands import Curve
+from streamer.engine.dormant import Dormant, DormantKeys
+from streamer.engine.effects import Calibrations, Effects, Learned
 from streamer.engine.join import Join, Observations
-from streamer.errors import StateError
+from streamer.engine.journal import Events
+from streamer.engine.ledger import Ledger, SlotSet
+from streamer.engine.steps import mean_features, no_readings, step_among, step_readings
 from streamer.formats.columns import Readings
-from streamer.model.posteriors import Posteriors
-from streamer.model.results import Posterior, Predictions
+from streamer.model.bank import UNKNOWN, Bank
+from streamer.model.results import Curves, Floats, Integers, Posterior, Predictions, Records, Summary
 from streamer.settings import Settings
 
-log = logging.getLogger(__name__)
-
-Slots = NDArray[np.int64]
-Column = NDArray[np.float64]
-Pools = tuple[NDArray[np.int64], Column, Column]
-Step = Callable[[Slots, Column, Column, Column, Pools | None], Predictions]
-_ROWS_AT_ONCE = 4096
+_NO_SLOTS = np.zeros(0, np.int64)
 
 
 class Calibrator:
-    """The keys of one partition. It lives for one assignment, and is dropped whole after a fault."""
+    """Anyone may read it between a commit and the next batch. Only its `Partition` changes it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._spec = settings.spec
-        self._lists_known = settings.lists is not None
-        self.posteriors = Posteriors(self._spec)
+    def __init__(self, settings: Settings, target: str = "") -> None:
+        self.settings, self.target, self.spec = settings, target, settings.spec
+        self.bank = Bank(self.spec)
+        self.slots, self.keys, self.posteriors = self.bank.slots, self.bank.keys, self.bank.posteriors
         self.join = Join(settings) if settings.reference else None
-        self.slots: dict[str, int] = {}
-        self.keys: list[str | None] = []
-        """By slot; None where a slot is free."""
-        self.tally = Counts()
-        self.watcher: Callable[[Slots, Readings, Predictions], None] | None = None
-        """Sees each batch of readings with its predictions."""
-        self.tap: Callable[[Slots, Column, Column, Column, Pools | None, Predictions], None] | None = None
-        """Sees all that the model is given and returns, joined references included."""
-        self._free: list[int] = []
-        self._unsaved = np.zeros(0, dtype=bool)
-        self._unreported = np.zeros(0, dtype=bool)
-        self._forgotten: set[str] = set()
-        self._stored_model: bytes | None = None
-        self._damaged: dict[bytes, StateError] = {}
+        self.dormant = DormantKeys()
+        self.ledger = Ledger()
+        self.checkpointer = Checkpointer(self.bank, self.join, self.ledger)
+        self.changed = SlotSet()
 
-    @property
-    def has_model(self) -> bool:
-        """Whether the stored state says which model it is for."""
-        return self._stored_model is not None
-
-    def process(self, readings: Readings) -> Predictions:
-        """Predict each reading, then learn it."""
-        slots = self._touch(readings.keys)
-        observations = self.join.accept_readings(readings, self.tally.references) if self.join else None
-        if observations is not None:
-            self._touch(observations.met)
-        if observations:
-            observed = self._touch(observations.keys)
-            predictions = _step_among(self._step, slots, readings, observed, observations)
-        else:
-            predictions = self._step(slots, readings.time, readings.x, readings.y, None)
-        self.tally.events += len(readings)
-        if self.watcher:
-            self.watcher(slots, readings, predictions)
-        return predictions
-
-    def accept_references(self, references: Readings, arrival_ms: float) -> None:
-        assert self.join, "only a configuration with [reference] has references"
-        for observations in self.join.accept_references(references, arrival_ms, self.tally.references):
-            self._touch(observations.met)
-            self._learn(self._step, self._touch(observations.keys), observations)
+    # Reading.
 
     def posterior(self, key: str) -> Posterior:
         return self.describe([key])[0]
@@ -92,173 +44,182 @@ class Calibrator:
     def describe(self, keys: list[str]) -> list[Posterior]:
         """The keys' posteriors, with any reference that waits only for a key's next reading."""
         slots = [self.slots[key] for key in keys]
-        pending = self.join.pending(keys) if self.join else None
-        if not pending:
+        if not (pending := self.join.pending(keys) if self.join else None):
             return self.posteriors.describe(slots)
-        copy, places = Posteriors(self._spec), {key: place for place, key in enumerate(keys)}
-        copy.add(len(keys))
-        copy.write(range(len(keys)), self.posteriors.read(slots))
-        self._learn(copy.step, np.array([places[key] for key in pending.keys], np.int64), pending)
+        copy, places = self.posteriors.copy(slots), {key: place for place, key in enumerate(keys)}
+        observed = np.array([places[key] for key in pending.keys], np.int64)
+        step_among(copy.step, _NO_SLOTS, self._no_readings(), observed, pending)
         return copy.describe(range(len(keys)))
 
     def predict(self, key: str, x: NDArray[np.float64], time: float = np.nan) -> Predictions:
         """Predict at each row of x, learning nothing."""
         x = np.ascontiguousarray(np.atleast_2d(x), dtype=np.float64)
-        return self.posteriors.predict(np.full(len(x), self.slots[key]), np.full(len(x), time), x)
+        return self.bank.predict(np.full(len(x), self.slots[key]), np.full(len(x), time), x)
 
-    def obey(self, command: bytes) -> None:
-        try:
-            order: Command = msgspec.json.decode(command, type=Command)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            log.warning("ignoring a record that is not a command: %s", error)
-            return
-        assert isinstance(order, Reset | Expire)
-        for key in [order.key] if isinstance(order, Reset) else self.idle_keys(order.before):
-            if key in self.slots:
-                self._release(key)
-                self._forgotten.add(key)
+    def summary(self, slots: Integers) -> Summary:
+        return self.posteriors.summary(slots)
+
+    def arrival_times(self, slots: Integers) -> Floats:
+        """When each key's last reading reached a worker, in epoch milliseconds; NaN if that is not known."""
+        return self.ledger.arrival_ms[slots]
+
+    def idle_keys(self, before: float) -> list[str]:
+        """The keys that have sent nothing since then.
+
+        A sensor's own clock may be wrong, so it counts only where the time of arrival is not known.
+        """
+        slots = np.fromiter(self.slots.values(), np.int64, len(self.slots))
+        heard = self.arrival_times(slots)
+        unknown = np.isnan(heard)
+        heard[unknown] = self.summary(slots[unknown]).last_reading_time
+        return [key for key, idle in zip(self.slots, (heard < before).tolist(), strict=True) if idle]
+
+    # Events.
+
+    def process(self, readings: Readings, arrival_ms: float, effects: Effects) -> tuple[Integers, Predictions]:
+        """Predict each reading, then learn it."""
+        slots = self.admit(readings.keys, effects)
+        self.ledger.arrival_ms[slots] = arrival_ms
+        observations = self.join.accept_readings(readings, effects.counts.references) if self.join else None
+        return slots, self._take(slots, readings, observations, effects)
+
+    def accept_references(self, references: Readings, arrival_ms: float, effects: Effects) -> None:
+        assert self.join, "only a configuration with [reference] has references"
+        for observations in self.join.accept_references(references, arrival_ms, effects.counts.references):
+            self._take(_NO_SLOTS, self._no_readings(), observations, effects)
+
+    def replay(self, events: Events, is_behind: Callable[[str], bool]) -> Events:
+        """Take journalled events again, except where the slot is UNKNOWN. Returns those that were taken."""
+        rows, readings, observations = np.flatnonzero(events.slots != UNKNOWN), events.readings, None
+        if self.join:
+            keys = ["" if slot == UNKNOWN else self.keys[slot] or "" for slot in events.slots.tolist()]
+            readings = replace(readings, keys=keys)
+            observations = self.join.redo(readings, events.note, lambda key: bool(key) and is_behind(key))
+        else:
+            readings = replace(readings, keys=[""] * len(events.slots))
+        slots, readings = events.slots[rows], readings.take(rows)
+        self._step(slots, readings, observations, Effects(0))
+        return self._events(slots, readings, observations)
+
+    def _take(
+        self, slots: Integers, readings: Readings, observations: Observations | None, effects: Effects
+    ) -> Predictions:
+        events = self._events(slots, readings, observations)
+        self.checkpointer.note(events)
+        self.changed.add(events.touched)
+        return self._step(slots, readings, observations, effects)
+
+    def _events(self, slots: Integers, readings: Readings, observations: Observations | None) -> Events:
+        if observations is None:
+            return Events(slots, readings)
+        return Events(slots, readings, observations.note, self.bank.find(observations.met))
+
+    def _step(
+        self, slots: Integers, readings: Readings, observations: Observations | None, effects: Effects
+    ) -> Predictions:
+        if observations:
+            observed = self.bank.find(observations.keys)
+            predictions, expected, records = step_among(self.bank.step, slots, readings, observed, observations)
+            x = mean_features(observations)
+            effects.learned.append(Learned(self.target, observed, observations.time, x, observations.y, expected))
+        else:
+            predictions = step_readings(self.bank.step, slots, readings)
+            records = predictions.records
+        self._publish(records, effects)
+        return predictions
+
+    def _no_readings(self) -> Readings:
+        return no_readings(len(self.spec.features))
+
+    # Keys.
+
+    def admit(self, keys: Sequence[str], effects: Effects) -> Integers:
+        """The keys' slots. A new key gets a fresh one, and whatever was waiting for it."""
+        known = len(self.slots)
+        slots = self.bank.slots_of(keys)
+        if new := list(islice(reversed(self.slots), len(self.slots) - known))[::-1]:
+            self.ledger.reserve(len(self.keys))
+            effects.new_keys += new
+            self._wake({key: self.dormant.take(key) for key in new if key in self.dormant}, effects)
+        return slots
+
+    def _wake(self, waiting: dict[str, Dormant], effects: Effects) -> None:
+        if waiting:
+            self.posteriors.continue_records(self.bank.find(list(waiting)), [each.last_id for each in waiting.values()])
+        for reason in sorted({each.reason for each in waiting.values() if each.curve}):
+            curves = [each.curve for each in waiting.values() if each.curve and each.reason == reason]
+            self.adopt(curves, reason, effects)
+
+    def forget(self, keys: list[str]) -> None:
+        """Leave nothing of these keys, in memory or in the store."""
+        slots = np.array([slot for key in keys if (slot := self.bank.release(key)) is not None], np.int64)
+        self.ledger.clear(slots)
+        self.changed.add(slots)
+        self.checkpointer.delete_rows(keys)
+        for key in keys:
+            self.dormant.take(key)
             if self.join:
                 self.join.forget(key)
 
-    def idle_keys(self, before: float) -> list[str]:
-        last_reading = self.posteriors.summary(
-            np.array(list(self.slots.values()), np.int64)
-        ).last_reading_time
-        return [key for key, time in zip(self.slots, last_reading.tolist(), strict=True) if time < before]
+    # Commands.
 
-    def take_tally(self) -> Counts:
-        tally, self.tally = self.tally, Counts()
-        return tally
+    def reset(self, key: str, effects: Effects) -> None:
+        last_id = self.dormant.get(key, Dormant()).last_id
+        if key in self.slots:
+            records = self.posteriors.reset([self.slots[key]], np.nan)
+            self._publish(records, effects)
+            last_id = int(records.id.max(initial=0))
+        self.forget([key])
+        if last_id:
+            self.dormant.put(key, Dormant(last_id))
 
-    def take_changed(self) -> Slots:
-        """The slots that changed or were freed since the last call."""
-        return _take_marked(self._unreported)
+    def freeze(self, keys: list[str], effects: Effects) -> None:
+        self._command(self._held(keys), self.posteriors.freeze, effects)
 
-    def checkpoint(self) -> list[Record]:
-        """All that changed since the last call."""
-        records: list[Record] = []
-        if self._stored_model is None and (self.slots or self._lists_known):
-            records.append(model_record(self._spec.identity()))
-            self._stored_model = records[0][1]
-        records += [(POSTERIOR + key.encode(), None) for key in self._forgotten if key not in self.slots]
-        self._forgotten.clear()
-        slots = _take_marked(self._unsaved)
-        records += self._seal(slots)
-        if self.join:
-            records += self.join.checkpoint() + self.join.snapshot([self.keys[slot] or "" for slot in slots])
-        return records
+    def thaw(self, keys: list[str], effects: Effects) -> None:
+        self._command(self._held(keys), self.posteriors.thaw, effects)
 
-    def records(self, keys: list[str]) -> list[Record]:
-        """These keys' posteriors as checkpoints, changed or not."""
-        return self._seal(np.array([self.slots[key] for key in keys], np.int64))
+    def adopt(self, curves: list[Curve], reason: str, effects: Effects, *, standby: bool = False) -> None:
+        """With `standby`, the curve of a key that is not held here waits for the key's first reading."""
+        by_key = {curve.key: curve for curve in curves}
+        if any(not curve.has_terms(len(self.spec.terms)) for curve in curves):
+            raise ValueError(f"a curve must have the {len(self.spec.terms)} terms of the model")
+        for key in [key for key in by_key if key not in self.slots]:
+            last_id = self.dormant.get(key, Dormant()).last_id
+            if standby:
+                self.dormant.put(key, Dormant(last_id, by_key.pop(key), reason))
+            elif key in self.dormant:
+                self.dormant.put(key, Dormant(last_id))
+        columns = _in_columns(list(by_key.values()), len(self.spec.terms))
+        slots = self.admit(list(by_key), effects)
+        self._command(slots, lambda slots, time: self.posteriors.adopt(slots, columns, reason, time), effects)
 
-    def _seal(self, slots: Slots) -> list[Record]:
-        records: list[Record] = []
-        for first in range(0, len(slots), _ROWS_AT_ONCE):
-            some = slots[first : first + _ROWS_AT_ONCE]
-            rows = self.posteriors.read(some).astype("<f8", copy=False)
-            payloads = rows.view(f"V{rows.shape[1] * 8}").ravel().tolist()
-            records += [
-                seal(POSTERIOR + key.encode(), payload)
-                for key, payload in zip(map(self.keys.__getitem__, some.tolist()), payloads, strict=True)
-                if key is not None
-            ]
-        return records
+    def _held(self, keys: list[str]) -> Integers:
+        slots = np.unique(self.bank.find(keys))
+        return slots[slots != UNKNOWN]
 
-    def restore(self, records: Iterable[Record]) -> None:
-        """Take the next stretch of a state log. A damaged record matters only if none replaces it."""
-        rows: dict[str, bytes] = {}
-        row_size = self.posteriors.width * 8
-        for name, value in dict(records).items():
-            self._damaged.pop(name, None)
-            try:
-                if name.startswith(POSTERIOR):
-                    key = key_of(name) or ""
-                    if value is None:
-                        self._release(key)
-                    elif len(payload := unseal(name, value)) == row_size:
-                        rows[key] = payload
-                    else:
-                        raise corrupt(name, f"it has {len(payload)} bytes where this model has {row_size}")
-                elif name == MODEL:
-                    self._stored_model = value
-                elif self.join:
-                    self.join.restore(name, value)
-            except StateError as error:
-                self._damaged[name] = error
-        slots = self._touch(list(rows))
-        table = np.frombuffer(bytearray().join(rows.values()), "<f8").reshape(-1, self.posteriors.width)
-        self.posteriors.write(slots, table)
-        self._unsaved[slots] = False
+    def _command(self, slots: Integers, change: Callable[[Integers, float], Records], effects: Effects) -> None:
+        """A command takes effect at each key's own time, so that no result depends on the wall clock."""
+        self._publish(change(slots, np.nan), effects)
+        self.rewritten(slots)
 
-    def finish_restore(self) -> None:
-        if self._stored_model is not None:
-            check_model(self._stored_model, self._spec.identity())
-        if self._damaged:
-            raise next(iter(self._damaged.values()))
-        if self.slots and self._stored_model is None:
-            raise corrupt(MODEL, "it is missing, so nothing says which model made these posteriors")
-        if self.join:
-            self.join.finish_restore()
+    def rewritten(self, slots: Integers) -> None:
+        """These keys have changed in a way that the journal cannot repeat."""
+        self.checkpointer.rewrite(slots)
+        self.changed.add(slots)
 
-    def _touch(self, keys: list[str]) -> Slots:
-        """The slots of keys that are about to change; a new key gets a fresh one."""
-        try:
-            slots = np.fromiter(map(self.slots.__getitem__, keys), np.int64, len(keys))
-        except KeyError:
-            self._admit([key for key in dict.fromkeys(keys) if key not in self.slots])
-            return self._touch(keys)
-        self._unsaved[slots] = self._unreported[slots] = True
-        return slots
-
-    def _admit(self, keys: list[str]) -> None:
-        while keys and self._free:
-            key, slot = keys.pop(), self._free.pop()
-            self.slots[key], self.keys[slot] = slot, key
-        self.slots.update(zip(keys, range(len(self.keys), len(self.keys) + len(keys)), strict=True))
-        self.keys += keys
-        self.posteriors.add(len(keys))
-        if len(self.keys) > len(self._unsaved):
-            self._unsaved = np.pad(self._unsaved, (0, len(self.keys)))
-            self._unreported = np.pad(self._unreported, (0, len(self.keys)))
-
-    def _release(self, key: str) -> None:
-        if (slot := self.slots.pop(key, None)) is not None:
-            self.keys[slot] = None
-            self._free.append(slot)
-            self.posteriors.clear(np.array([slot]))
-            self._unreported[slot] = True
-
-    def _step(self, slots: Slots, time: Column, x: Column, y: Column, pools: Pools | None) -> Predictions:
-        predictions = self.posteriors.step(slots, time, x, y, pools)
-        if self.tap:
-            self.tap(slots, time, x, y, pools, predictions)
-        return predictions
-
-    def _learn(self, step: Step, slots: Slots, observations: Observations) -> None:
-        if observations:
-            none = Readings([], np.empty(0), np.empty((0, len(self._spec.features))), np.empty(0))
-            _step_among(step, slots[:0], none, slots, observations)
+    def _publish(self, records: Records, effects: Effects) -> None:
+        if len(records):
+            keys = [self.keys[slot] or "" for slot in records.slot.tolist()]
+            effects.calibrations.append(Calibrations(self.target, keys, self.spec.terms, records))
 
 
-def _step_among(
-    step: Step, slots: Slots, readings: Readings, observed: Slots, observations: Observations
-) -> Predictions:
-    """Step through the readings, learning each observation just before the reading at its position."""
-    positions, ends, values = observations.position, observations.time, observations.y
-    sizes = np.insert(np.zeros(len(slots), np.int64), positions, np.diff(observations.bounds))
-    bounds = np.concatenate([[0], np.cumsum(sizes)])
-    predictions = step(
-        np.insert(slots, positions, observed),
-        np.insert(readings.time, positions, ends),
-        np.insert(readings.x, positions, 0.0, axis=0),
-        np.insert(readings.y, positions, values),
-        (bounds, observations.x, observations.weights),
+def _in_columns(curves: list[Curve], terms: int) -> Curves:
+    unknown = [[None] * terms] * terms
+    return Curves(
+        np.array([each.mean for each in curves], float).reshape(len(curves), terms),
+        np.array([each.covariance or unknown for each in curves], float).reshape(len(curves), terms, terms),
+        np.array([each.noise_std for each in curves], float),
+        np.array([each.time for each in curves], float),
+        np.array([each.n for each in curves], np.int64),
     )
-    return predictions.take(np.flatnonzero(sizes == 0))
-
-
-def _take_marked(marks: NDArray[np.bool_]) -> Slots:
-    slots = np.flatnonzero(marks)
-    marks[slots] = False
-    return slots

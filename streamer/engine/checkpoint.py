@@ -40,6 +40,8 @@ JOURNAL = b"journal/"
 """The events of one transaction, kept until every key in it has been written since."""
 DORMANT = b"dormant/"
 """What waits for a key that the partition does not hold: a curve, or the id of its last record."""
+TARGET = b"target/"
+"""Followed by a target's name, and then by one of the other names."""
 POOL = b"pool"
 """What the keys of a pool have learned together."""
 SENSOR = b"sensor/"
@@ -49,7 +51,6 @@ WAITING = b"waiting/"
 REFERENCE = b"reference/"
 """A site's value that waits for readings."""
 
-_TARGET = b"target/"
 _HEADER = struct.Struct("<HI")
 
 
@@ -71,7 +72,7 @@ def unseal(name: bytes, value: bytes) -> bytes:
                 "Streamer reads: upgrade Streamer (if no newer one wrote it, it is corrupt)"
             )
         payload = value[_HEADER.size :]
-        bare = split_target(name)[1] if name.startswith(_TARGET) else name
+        bare = split_target(name)[1] if name.startswith(TARGET) else name
         if version and checksum == crc32c(payload, crc32c(bare)):
             return payload
     raise corrupt(name, "its checksum does not match")
@@ -83,14 +84,14 @@ def format_of(value: bytes) -> int:
 
 def target_prefix(target: str) -> bytes:
     """What the names of a target's records begin with. The only target of a plain configuration is ""."""
-    return b"%b%b/" % (_TARGET, target.encode()) if target else b""
+    return b"%b%b/" % (TARGET, target.encode()) if target else b""
 
 
 def split_target(name: bytes) -> tuple[str, bytes]:
     """The target that a record belongs to, and the rest of its name."""
-    if not name.startswith(_TARGET):
+    if not name.startswith(TARGET):
         return "", name
-    target, _, rest = name.removeprefix(_TARGET).partition(b"/")
+    target, _, rest = name.removeprefix(TARGET).partition(b"/")
     return _text(target), rest
 
 

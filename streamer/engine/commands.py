@@ -50,6 +50,10 @@ class Curve(msgspec.Struct, omit_defaults=True, gc=False):
     time: float | None = None
     """When the curve was true, in epoch milliseconds: it ages from then."""
 
+    def has_terms(self, terms: int) -> bool:
+        square = [] if self.covariance is None else [self.covariance, *self.covariance]
+        return all(len(row) == terms for row in [self.mean, *square])
+
 
 class Adopt(_Command, tag="adopt"):
     """Replace the curves of these keys, which need not have sent a reading yet."""
@@ -57,6 +61,8 @@ class Adopt(_Command, tag="adopt"):
     curves: list[Curve]
     reason: Literal["set", "rollback", "copy"]
     target: str = ""
+    standby: bool = False
+    """The command goes to every partition. Where a key is not held, its curve waits for its first reading."""
 
 
 class Import(_Command, tag="import"):

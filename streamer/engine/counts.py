@@ -3,8 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from streamer.formats.columns import Decoded
-
 
 @dataclass(slots=True)
 class Counts:
@@ -14,8 +12,4 @@ class Counts:
     rejects: Counter[str] = field(default_factory=Counter)
     """By reason."""
     references: Counter[str] = field(default_factory=Counter)
-    """By outcome of the join: learned, sparse, unmatched, repeated or late."""
-
-    def count_unused(self, decoded: Decoded) -> None:
-        self.skipped += decoded.skipped
-        self.rejects.update(reject.reason for reject in decoded.rejects)
+    """By outcome of the join, such as learned, sparse or late."""

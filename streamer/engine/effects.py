@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamer.engine.checkpoint import Record
 from streamer.engine.counts import Counts
 from streamer.formats.columns import Readings, Reject
-from streamer.model.results import Integers, Predictions
+from streamer.model.results import Integers, Predictions, Records
 
 
 class Answers(NamedTuple):
@@ -58,7 +58,7 @@ class Calibrations(NamedTuple):
     target: str
     keys: list[str]
     terms: tuple[str, ...]
-    records: Any
+    records: Records
 
 
 class Message(NamedTuple):
