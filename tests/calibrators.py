@@ -1,8 +1,8 @@
-"""Driving a calibrator directly, with no file or broker."""
+"""Driving a partition directly, with no file or broker."""
 
 import numpy as np
 
-from streamer.engine.calibrator import Calibrator
+from streamer.engine.partition import Partition
 from streamer.formats.columns import Readings
 from streamer.settings import Settings
 
@@ -33,12 +33,42 @@ def references(site, time, y, end=None):
     return values
 
 
-def restored(settings, records):
-    calibrator = Calibrator(settings)
-    calibrator.restore(records)
-    calibrator.finish_restore()
-    return calibrator
+def restored(settings, records, **options):
+    partition = Partition(settings)
+    partition.restore(records)
+    partition.finish_restore(**options)
+    return partition
 
 
 def compacted(records):
     return {name: value for name, value in dict(records).items() if value is not None}
+
+
+class Stored:
+    """A partition with a store of its own, which commits after each batch."""
+
+    def __init__(self, settings, state=()):
+        self.settings, self.state = settings, dict(state)
+        self.restart()
+
+    @property
+    def calibrator(self):
+        return self.partition.calibrators[""]
+
+    def restart(self):
+        self.partition = restored(self.settings, self.state.items())
+
+    def commit(self, *batches, checkpoint="journal", **options):
+        for batch in batches:
+            self.partition.apply(batch, **options)
+        effects = self.partition.flush(checkpoint)
+        for name, value in effects.state:
+            if value is None:
+                self.state.pop(name, None)
+            else:
+                self.state[name] = value
+        return effects
+
+    def predict(self, batch, target=""):
+        [predicted] = self.commit(batch).predicted
+        return predicted.targets[target].predictions

@@ -76,7 +76,9 @@ class Calibrator:
 
     # Events.
 
-    def process(self, readings: Readings, arrival_ms: float, effects: Effects) -> tuple[Integers, Predictions]:
+    def process(
+        self, readings: Readings, arrival_ms: float, effects: Effects
+    ) -> tuple[Integers, Predictions]:
         """Predict each reading, then learn it."""
         slots = self.admit(readings.keys, effects)
         self.ledger.arrival_ms[slots] = arrival_ms
@@ -119,9 +121,13 @@ class Calibrator:
     ) -> Predictions:
         if observations:
             observed = self.bank.find(observations.keys)
-            predictions, expected, records = step_among(self.bank.step, slots, readings, observed, observations)
+            predictions, expected, records = step_among(
+                self.bank.step, slots, readings, observed, observations
+            )
             x = mean_features(observations)
-            effects.learned.append(Learned(self.target, observed, observations.time, x, observations.y, expected))
+            effects.learned.append(
+                Learned(self.target, observed, observations.time, x, observations.y, expected)
+            )
         else:
             predictions = step_readings(self.bank.step, slots, readings)
             records = predictions.records
@@ -145,7 +151,9 @@ class Calibrator:
 
     def _wake(self, waiting: dict[str, Dormant], effects: Effects) -> None:
         if waiting:
-            self.posteriors.continue_records(self.bank.find(list(waiting)), [each.last_id for each in waiting.values()])
+            self.posteriors.continue_records(
+                self.bank.find(list(waiting)), [each.last_id for each in waiting.values()]
+            )
         for reason in sorted({each.reason for each in waiting.values() if each.curve}):
             curves = [each.curve for each in waiting.values() if each.curve and each.reason == reason]
             self.adopt(curves, reason, effects)
@@ -198,7 +206,9 @@ class Calibrator:
         slots = np.unique(self.bank.find(keys))
         return slots[slots != UNKNOWN]
 
-    def _command(self, slots: Integers, change: Callable[[Integers, float], Records], effects: Effects) -> None:
+    def _command(
+        self, slots: Integers, change: Callable[[Integers, float], Records], effects: Effects
+    ) -> None:
         """A command takes effect at each key's own time, so that no result depends on the wall clock."""
         self._publish(change(slots, np.nan), effects)
         self.rewritten(slots)

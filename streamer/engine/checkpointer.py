@@ -135,7 +135,11 @@ class Checkpointer:
         ledger, records = self._ledger, list[Record]()
         ledger.behind_since[slots] = ledger.learned[slots] = 0
         for first in range(0, len(slots), _ROWS_AT_ONCE):
-            held = {key: slot for slot in slots[first : first + _ROWS_AT_ONCE].tolist() if (key := self._bank.keys[slot]) is not None}
+            held = {
+                key: slot
+                for slot in slots[first : first + _ROWS_AT_ONCE].tolist()
+                if (key := self._bank.keys[slot]) is not None
+            }
             records += self._rows(list(held), np.fromiter(held.values(), np.int64), part)
             if self._join:
                 records += self._join.snapshot(list(held))

@@ -17,7 +17,6 @@ from streamer.formats.columns import Readings
 from streamer.model.results import ORDINARY, Integers
 
 
-
 class Events(NamedTuple):
     """A batch of readings as a calibrator took it, or only what the join made of new references."""
 

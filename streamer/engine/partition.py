@@ -146,7 +146,9 @@ class Partition:
         origins = [-1] * len(refused) if readings.origin is None else readings.origin[refused].tolist()
         cause = f"is new, and its partition holds its share of input.max_keys ({self.key_limit:,} keys)"
         details = (f"the key {new[row]!r} {cause}" for row in refused)
-        self._reject([Reject(at, "too_many_keys", why) for at, why in zip(origins, details, strict=True)], source)
+        self._reject(
+            [Reject(at, "too_many_keys", why) for at, why in zip(origins, details, strict=True)], source
+        )
         return readings.take(np.delete(np.arange(len(readings)), refused))
 
     def _obey(self, command: Command) -> None:

@@ -99,7 +99,9 @@ class Restorer:
                 with self.noting_damage(name):
                     payload = unseal(name, value)
                     if (layout := layout_name(int.from_bytes(payload[:4], "little"))) not in known:
-                        raise corrupt(name, f"the record {layout.decode()!r}, which names its fields, is missing")
+                        raise corrupt(
+                            name, f"the record {layout.decode()!r}, which names its fields, is missing"
+                        )
                     by_layout.setdefault(layout, {})[name] = payload
             for layout, payloads in by_layout.items():
                 self._load(payloads, partial(load, known[layout]))
@@ -120,7 +122,9 @@ class Restorer:
                 slots = np.where((numbers[found] == wanted) & (wanted > 0), by_number[found], UNKNOWN)
                 self._replay_run(run, slots, readings, replay)
 
-    def _replay_run(self, run: list[_Journalled], slots: Integers, readings: Readings, replay: Replay) -> None:
+    def _replay_run(
+        self, run: list[_Journalled], slots: Integers, readings: Readings, replay: Replay
+    ) -> None:
         ledger, note, first = self._ledger, run[0].entry.note, run[0].sequence
         counts = [each.entry.count for each in run]
         sequence = np.repeat([each.sequence for each in run], counts)

@@ -10,7 +10,6 @@ from streamer.engine.checkpoint import (
     DORMANT,
     FORMAT,
     MODEL,
-    POSTERIOR,
     Record,
     check_model,
     corrupt,
@@ -23,7 +22,6 @@ from streamer.engine.checkpointer import Checkpoint
 from streamer.engine.effects import Effects
 from streamer.engine.restorer import Restorer
 from streamer.engine.rows import layout_record
-from streamer.errors import StateError
 
 
 class Storage:
