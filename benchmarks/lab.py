@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -17,19 +17,19 @@ from pathlib import Path
 import psutil
 from confluent_kafka import Producer
 
+from benchmarks.peers.install import PEERS, streams_command
 from benchmarks.watch import Logs, Timing, time_output
 from benchmarks.workloads import Messages, Workload
-from tests.broker import CACHE, Cluster
+from tests.broker import Cluster
 from tests.harness import Worker, create_topic, delete_topics, unique_name, write_config
 
 log = logging.getLogger(__name__)
 
-PEERS = Path(__file__).parent / "peers"
 SCRAPE_SECONDS = 5.0
 """Three times as often as config/prometheus asks."""
-_QUIX_PACKAGES = ("quixstreams==3.28.1", "river==0.28.0")
 _SAMPLE_SECONDS = 7.0
-"""A program too slow to finish its input is timed to its first commit after this long."""
+"""kafka-python is too slow to finish its input, and is timed to its first commit after this long."""
+_SAMPLE_WARM_UP = 20_000
 # Two workers that are started together join in one rebalance.
 _BROKER = {"group.initial.rebalance.delay.ms": 400, "log.segment.delete.delay.ms": 1000}
 
@@ -64,7 +64,7 @@ class Lab(ExitStack):
         self._broker = [child for child in psutil.Process().children() if child.name() == "java"]
         self.bootstrap = cluster.bootstrap
         # The broker's code is compiled as it runs, and Streamer's kernels on their first use.
-        self.run("confluent", self.sized(Workload()))
+        self.run("confluent", self.sized(Workload(events=1_000_000)))
         return cluster.bootstrap
 
     def sized(self, workload: Workload) -> Workload:
@@ -81,9 +81,9 @@ class Lab(ExitStack):
         return sorted(timings, key=lambda timing: timing.rate)[len(timings) // 2]
 
     def run(self, program: str, workload: Workload, workers: int = 1) -> Timing:
-        """`program` is a script in peers/, or the client of a Streamer worker."""
-        if (PEERS / f"{program}.py").exists():
-            timing = self._run_peer(program, workload)
+        """`program` is "streams", with `workers` threads, a script in peers/, or the client of a worker."""
+        if program == "streams" or (PEERS / f"{program}.py").exists():
+            timing = self._run_peer(program, workload, workers)
         else:
             with self.fleet(workload, program) as fleet:
                 timing = self.drain(fleet, workload, workers)
@@ -91,6 +91,11 @@ class Lab(ExitStack):
         return timing
 
     def input_topic(self, workload: Workload) -> str:
+        workload = replace(
+            workload,
+            answer_in_one=False,
+            form="flat" if workload.form in ("pooled", "derived") else workload.form,
+        )
         if workload not in self._inputs:
             topic = unique_name(f"{self._prefix}-input")
             self._publish(topic, workload.partitions, workload.messages())
@@ -118,11 +123,8 @@ class Lab(ExitStack):
 
     def time_workers(self, fleet: Fleet, workload: Workload, workers: list[Worker], *, stop: bool) -> Timing:
         results = [f"{fleet.name}.predictions", f"{fleet.name}.rejected"]
-        # Routing may run ahead of calibrating, so only the whole input shows the cost of both.
-        routed = [f"{fleet.name}.events"] if workload.form in ("routed", "joined") else []
-        seconds = _SAMPLE_SECONDS if fleet.client == "kafka-python" else math.inf
         try:
-            timing = self._time([worker.process for worker in workers], workload, results, routed, seconds)
+            timing = self._time([worker.process for worker in workers], workload, results, fleet.client)
         except AssertionError as error:
             raise AssertionError(f"{error}:\n{workers[0].log}") from None
         for worker in workers if stop else ():
@@ -130,41 +132,61 @@ class Lab(ExitStack):
         self._verify(fleet.name, workload, results)
         return timing
 
-    def _run_peer(self, program: str, workload: Workload) -> Timing:
-        python = quix_python() if program == "quix_river" else sys.executable
+    @contextmanager
+    def peer(
+        self, program: str, workload: Workload, threads: int = 1, commit_ms: int = 1000
+    ) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+        """A running peer and its name. It writes to `NAME.predictions`."""
         source = self.input_topic(workload)
         with self._name() as name:
-            create_topic(self.bootstrap, output := f"{name}.output", workload.partitions)
-            command = [python, PEERS / f"{program}.py", self.bootstrap, name, source, output]
-            with subprocess.Popen(command, cwd=self.folder) as process:
+            create_topic(self.bootstrap, output := f"{name}.predictions", workload.partitions)
+            arguments = [self.bootstrap, name, source, output]
+            command = [sys.executable, str(PEERS / f"{program}.py"), *arguments]
+            if program == "streams":
+                command = streams_command(*arguments, threads, commit_ms, workload.targets)
+            with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL) as process:
                 try:
-                    timing = self._time([process], workload, [output], [], _SAMPLE_SECONDS)
-                    process.terminate()
-                    process.wait(60)
+                    yield name, process
                 finally:
                     process.kill()
-            self._verify(name, workload, [output])
+
+    def log_sizes(self, name: str) -> dict[str, int]:
+        """The bytes in each of the broker's log segments of the topics that begin with this name."""
+        paths = [Path(file.path) for process in self._broker for file in process.open_files()]
+        sizes = {}
+        for path in paths:
+            if path.suffix == ".log" and path.parent.name.startswith(name):
+                with suppress(FileNotFoundError):  # Compaction has just replaced it.
+                    sizes[str(path)] = path.stat().st_size
+        return sizes
+
+    def _run_peer(self, program: str, workload: Workload, threads: int) -> Timing:
+        with self.peer(program, workload, threads) as (name, process):
+            timing = self._time([process], workload, results := [f"{name}.predictions"], program)
+            process.terminate()
+            process.wait(60)
+            self._verify(name, workload, results)
         return timing
 
     def _time(
-        self,
-        processes: list[subprocess.Popen[bytes]],
-        workload: Workload,
-        results: list[str],
-        others: list[str],
-        seconds: float,
+        self, processes: list[subprocess.Popen[bytes]], workload: Workload, results: list[str], program: str
     ) -> Timing:
-        anything, finished = (
-            Logs(self.bootstrap, topics, workload.partitions) for topics in (results + others, results)
+        """Routing may run ahead of calibrating, so a routed backlog is timed from its first commit."""
+        seconds, warm_up = (
+            (_SAMPLE_SECONDS, _SAMPLE_WARM_UP) if program.endswith("python") else (math.inf,) * 2
         )
+        warm_up = 1 if workload.form in ("routed", "joined") else warm_up
         programs = [psutil.Process(process.pid) for process in processes]
-        return time_output(anything, finished, workload.events, seconds, programs, self._broker)
+        logs = Logs(self.bootstrap, results, workload.partitions)
+        timing = time_output(logs, workload.answers, seconds, warm_up, programs, self._broker)
+        return replace(timing, events=timing.events * workload.events // workload.answers)
 
     def _verify(self, group: str, workload: Workload, results: list[str]) -> None:
         """Each event that the program committed must have given one record."""
         messages = Logs(self.bootstrap, [self.input_topic(workload)], workload.partitions).consumed_by(group)
         records = Logs(self.bootstrap, results, workload.partitions).count()
-        assert 0 < records == messages * workload.per_message, f"{records} records for {messages} messages"
+        expected = messages * (1 if workload.answer_in_one else workload.per_message)
+        assert 0 < records == expected, f"{records} records for {messages} messages"
         if rejected := Logs(self.bootstrap, results[1:], workload.partitions).count() if results[1:] else 0:
             assert workload.form == "spoiled" and rejected == round(records / 100), f"{rejected} rejects"
 
@@ -176,7 +198,6 @@ class Lab(ExitStack):
         finally:
             # Or the broker would compact this run's state during the next.
             delete_topics(self.bootstrap, name)
-            delete_topics(self.bootstrap, f"changelog__{name}")
 
     def _publish(self, topic: str, partitions: int, batches: Iterable[Messages]) -> None:
         create_topic(self.bootstrap, topic, partitions)
@@ -206,15 +227,3 @@ def scraped_worker(fleet: Fleet) -> Iterator[Worker]:
             yield worker
         finally:
             done.set()
-
-
-def quix_python() -> Path:
-    """Quix Streams pins an older confluent-kafka, so it has an environment of its own."""
-    environment = CACHE / "-".join(_QUIX_PACKAGES).replace("==", "-")
-    python, complete = environment / "bin" / "python", environment / "complete"
-    if not complete.exists():
-        log.info("installing Quix Streams in %s", environment)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *_QUIX_PACKAGES], check=True)
-        complete.touch()
-    return python

@@ -11,6 +11,8 @@ from confluent_kafka.admin import OffsetSpec
 from tests.harness import admin_client, reader
 
 _PATIENCE_SECONDS = 600
+_WARM_UP = 0.3
+"""The share of a backlog that is not timed, so that a JVM has compiled its code."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,6 @@ class Logs:
     def exist(self) -> bool:
         return set(self._topics) <= self._admin.list_topics(timeout=60).topics.keys()
 
-    def written(self) -> int:
-        return sum(self._ends(IsolationLevel.READ_UNCOMMITTED).values())
-
     def visible(self) -> int:
         """Committed records, and a marker for each partition of each transaction."""
         return sum(self._ends(IsolationLevel.READ_COMMITTED).values())
@@ -84,14 +83,14 @@ class Logs:
 
 
 def time_output(
-    anything: Logs,
     results: Logs,
-    events: int,
+    records: int,
     seconds: float,
+    warm_up_limit: float,
     programs: Sequence[psutil.Process],
     broker: Sequence[psutil.Process],
 ) -> Timing:
-    """From the first write to the commit of the last event, or else to the first commit after `seconds`."""
+    """From the first commit past the warm-up to the last record's, or else to the first after `seconds`."""
 
     def wait(condition: Callable[[], object], interval: float) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -103,12 +102,15 @@ def time_output(
     def clocks() -> tuple[float, float, float]:
         return time.monotonic(), cpu_seconds(*programs), cpu_seconds(*broker)
 
-    wait(anything.exist, 0.05)
-    wait(anything.written, 0.01)
-    start = clocks()
-    wait(lambda: results.visible() >= events or time.monotonic() > start[0] + seconds, 0.04)
-    if (before := results.visible()) < events:
-        wait(lambda: results.visible() > before, 0.04)
-    end = clocks()
-    time.sleep(0.02)  # A commit reaches its partitions one by one.
-    return Timing(min(results.visible(), events), *(to - at for at, to in zip(start, end, strict=True)))
+    def next_commit(least: float) -> int:
+        wait(lambda: results.visible() >= least, 0.02)
+        time.sleep(0.02)  # A commit reaches its partitions one by one.
+        return min(results.visible(), records)
+
+    wait(results.exist, 0.05)
+    start, before = clocks(), 0
+    if (warm := next_commit(min(_WARM_UP * records, warm_up_limit))) < records:
+        start, before = clocks(), warm
+    wait(lambda: results.visible() >= records or time.monotonic() > start[0] + seconds, 0.04)
+    after = next_commit(min(results.visible() + 1, records))
+    return Timing(after - before, *(to - at for at, to in zip(start, clocks(), strict=True)))

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow
 import pyarrow.csv
+import pyarrow.parquet
 
 Columns = dict[str, np.ndarray]
 Messages = tuple[list[str], list[bytes]]
@@ -31,12 +32,26 @@ _SPOILERS = (
 class Workload:
     """Keys take turns, so each comes round as seldom as it can. Each reads once a minute."""
 
-    events: int = 2_000_000
+    events: int = 4_000_000
     keys: int = 1000
     features: int = 3
     partitions: int = 4
     per_message: int = 1
-    form: Literal["flat", "nested", "spoiled", "routed", "joined"] = "flat"
+    form: Literal["flat", "nested", "spoiled", "routed", "joined", "pooled", "derived"] = "flat"
+    referenced: float = 1.0
+    """The share of readings that have y, chosen at random."""
+    targets: int = 1
+    answer_in_one: bool = False
+    """Whether a message of many readings is answered in one message."""
+
+    @property
+    def answers(self) -> int:
+        """How many records of output it makes."""
+        return self.events // self.per_message if self.answer_in_one else self.events
+
+    @property
+    def target_names(self) -> list[str]:
+        return ["y"] if self.targets == 1 else [f"y{index}" for index in range(self.targets)]
 
     @property
     def feature_names(self) -> list[str]:
@@ -48,10 +63,24 @@ class Workload:
         if self.form == "nested":
             features = [f"payload.fields.{name}" for name in self.feature_names]
             return {"input": {"features": features, "target": "payload.reference.y", "time": "received_at"}}
-        section: dict[str, Any] = {"features": self.feature_names}
-        if self.form == "routed":
-            section["key"] = "device"
-        return {"input": section} | ({"reference": {"site": "site"}} if self.form == "joined" else {})
+        features = self.feature_names
+        sections: dict[str, Any] = {"input": {"features": features}}
+        if self.targets > 1:
+            targets = enumerate(self.target_names)
+            sections = {"targets": {f"t{at}": {"features": features, "target": y} for at, y in targets}}
+        if self.answer_in_one:
+            sections["output"] = {"batch": True}
+        match self.form:
+            case "routed":
+                sections["input"]["key"] = "device"
+            case "joined":
+                sections["reference"] = {"site": "site"}
+            case "pooled":
+                sections["model"] = {"pool": True}
+            case "derived":
+                derived = {"mixed": "(x0 + x1) / 2", "growth": "x2**2 / (200 - x2)"}
+                sections["input"] = {"features": ["mixed", "x1", "growth"], "derived": derived}
+        return sections
 
     def messages(self) -> Iterator[Messages]:
         for columns in self._chunks(_CHUNK_MESSAGES * self.per_message):
@@ -82,13 +111,22 @@ class Workload:
         records = _records({"site": sites, "time": _START_MS + hour * _HOUR_MS, "y": y})
         return sites.tolist(), list(map(msgspec.json.encode, records))
 
-    def write_csv(self, path: Path) -> Path:
+    def table(self) -> pyarrow.Table:
         names = pyarrow.array(sensor_names(np.arange(self.keys)))
-        with path.open("wb") as file:
-            for columns in self._chunks(500_000):
-                table = pyarrow.table({"key": names.take(columns.pop("device"))} | columns)
-                options = pyarrow.csv.WriteOptions(include_header=not file.tell(), quoting_style="none")
-                pyarrow.csv.write_csv(table, file, options)
+        return pyarrow.concat_tables(
+            pyarrow.table(
+                {"key": names.take(columns.pop("device"))}
+                | {name: pyarrow.array(column, from_pandas=True) for name, column in columns.items()}
+            )
+            for columns in self._chunks(500_000)
+        )
+
+    def write(self, path: Path) -> Path:
+        """As CSV or Parquet, by the file's suffix."""
+        if path.suffix == ".parquet":
+            pyarrow.parquet.write_table(self.table(), path)
+        else:
+            pyarrow.csv.write_csv(self.table(), path, pyarrow.csv.WriteOptions(quoting_style="none"))
         return path
 
     def _chunks(self, size: int) -> Iterator[Columns]:
@@ -100,8 +138,11 @@ class Workload:
             turn, device = np.divmod(message, self.keys)
             time = _START_MS + (turn * self.per_message + within) * _READING_MS + device % _READING_MS
             x = random.normal(level, spread, (len(device), self.features)).round(2)
-            y = random.normal(gains[device] * (x * slope).sum(axis=1), 1).round(2)
-            yield {"device": device, "time": time, **dict(zip(self.feature_names, x.T, strict=True)), "y": y}
+            columns = {"device": device, "time": time, **dict(zip(self.feature_names, x.T, strict=True))}
+            for name in self.target_names:
+                y = random.normal(gains[device] * (x * slope).sum(axis=1), 1).round(2)
+                columns[name] = np.where(random.random(len(y)) < self.referenced, y, np.nan)
+            yield columns
 
 
 def sensor_names(numbers: np.ndarray) -> list[str]:
