@@ -6,41 +6,33 @@ import os
 import platform
 import signal
 import time
-from collections.abc import Iterator
 from importlib.metadata import version
 
 import psutil
 
-from benchmarks import files, fleets, latency, throughput
+from benchmarks import files, fleets, latency, library, throughput
 from benchmarks.lab import Lab
-from benchmarks.table import TARGET_HEADER, Row, print_table
+from benchmarks.table import TARGET_HEADER, print_table
 from tests.broker import KAFKA_VERSION
-
-
-def library(lab: Lab) -> Iterator[Row]:
-    from benchmarks.library import rows
-
-    yield from rows(lab.scale)
-
 
 TARGETS = {
     "plain": throughput.plain,
     "keys": throughput.keys,
+    "sparse": throughput.sparse,
+    "targets": throughput.targets,
     "batched": throughput.batched,
-    "formats": throughput.formats,
-    "routing": throughput.routing,
-    "kafka-python": throughput.kafka_python,
+    "pool": throughput.pool,
     "latency": latency.latency,
-    "million": fleets.million,
+    "library": library.library,
     "replay": files.replay,
-    "library": library,
     "startup": files.startup,
+    "million": fleets.million,
 }
 TABLES = {
     "growth": ("Growth", throughput.GROWTH_HEADER, throughput.growth),
+    "commands": ("Commands on files", files.COMMANDS_HEADER, files.commands),
     "http": ("HTTP", fleets.HTTP_HEADER, fleets.http),
     "tools": ("State tools", fleets.TOOLS_HEADER, fleets.tools),
-    "report": ("Report", files.REPORT_HEADER, files.report),
 }
 
 

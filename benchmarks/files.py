@@ -1,70 +1,105 @@
-"""Without a broker: `replay`, start-up and the report."""
+"""Without a broker: `replay` beside polars-online, start-up, and the other commands that read a file."""
 
+import os
 import shutil
 import statistics
-import sys
+import subprocess
+import time
 from collections.abc import Iterator
+from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import streamer
-from benchmarks.lab import PEERS, Lab
-from benchmarks.processes import seconds_of, time_lines
+from benchmarks.lab import Lab
+from benchmarks.peers.install import PEERS, last_release, polars_online_python
+from benchmarks.processes import Run, run
 from benchmarks.table import Row, at_least, at_most, per_second
 from benchmarks.workloads import Workload
 from tests.harness import write_config
 from tests.support import STREAMER
 
-REPORT_HEADER = ("file", "`replay`", "with `--report`", "size of the report")
+COMMANDS_HEADER = ("command, from start to exit", "1,000 rows", "2,000,000 rows", "memory")
 
 _SMALL = Workload(events=1000, keys=10)
+_MEDIUM = Workload(events=2_000_000)
+_LARGE = Workload(events=10_000_000)
 
 
 def replay(lab: Lab) -> Iterator[Row]:
-    long, short, sample = (lab.sized(Workload(events=rows)) for rows in (5_000_000, 500_000, 200_000))
-    command, output = [*STREAMER, "replay", _config(lab)], lab.folder / "predictions"
-    _median_seconds(lab, 1, "replay", _config(lab), _csv(lab, _SMALL))  # Compiles, if need be.
-    ours, most = time_lines([*command, _csv(lab, long)], output, long.events)
-    _, fewer = time_lines([*command, _csv(lab, short)], output, short.events)
-    river, _ = time_lines(
-        [sys.executable, PEERS / "river_replay.py", _csv(lab, sample)], output, sample.events
-    )
-    basis = f"{per_second(ours.rate)} and {per_second(river.rate)}"
-    yield at_least("`replay`, 5,000,000 rows", ours.rate / river.rate, 25, "{:.1f} times a River loop", basis)
-    basis = f"{most / 1e6:.0f} MB and {fewer / 1e6:.0f} MB"
-    yield at_most("`replay`, memory", most / fewer, 1.1, "{:.2f} times that for 500,000 rows", basis)
+    large = lab.sized(_LARGE)
+    _command(lab, "replay", _SMALL)  # Compiles, if need be.
+    for work, suffix, written in (
+        ("CSV to JSON lines", ".csv", ".jsonl"),
+        ("Parquet to Parquet", ".parquet", ".parquet"),
+    ):
+        source, output = lab.file(large, suffix), lab.folder / f"predictions{written}"
+        commands = (
+            [*STREAMER, "replay", _config(lab, large), source, "--output", output],
+            [polars_online_python(), PEERS / "online.py", "kalman", source, output],
+        )
+        seconds = []
+        for command in commands * 2:
+            seconds.append(run(command).seconds)
+            output.unlink()
+        ours, theirs = large.events / min(seconds[::2]), large.events / min(seconds[1::2])
+        basis = f"{per_second(ours)} and {per_second(theirs)}"
+        yield at_least(f"`replay`, {work}", ours / theirs, 1, "{:.2f} times polars-online", basis)
 
 
 def startup(lab: Lab) -> Iterator[Row]:
-    yield at_most("`--help`", _median_seconds(lab, 5, "--help"), 0.3, "{:.2f} s")
-    small = "replay", _config(lab), _csv(lab, _SMALL)
-    yield at_most("`replay`, 1,000 rows", _median_seconds(lab, 5, *small), 1.5, "{:.2f} s")
-    env = _read_only_install(lab.folder / "install")
-    basis = f"{_median_seconds(lab, 1, *small, env=env):.0f} s the first time, which compiles"
-    seconds = _median_seconds(lab, 5, *small, env=env)
-    yield at_most("the same, installed read-only", seconds, 1.5, "{:.2f} s", basis)
-
-
-def report(lab: Lab) -> Iterator[list[str]]:
-    page = lab.folder / "report.html"
-    for workload in _SMALL, lab.sized(Workload(events=1_000_000, keys=10_000)):
-        command = "replay", _config(lab), _csv(lab, workload)
-        bare, reported = (_median_seconds(lab, 1, *command, *more) for more in ((), ("--report", page)))
-        label = f"{workload.events:,} rows, {workload.keys:,} keys"
-        yield [label, f"{bare:.1f} s", f"{reported:.1f} s", f"{page.stat().st_size / 1e6:.1f} MB"]
-
-
-def _config(lab: Lab) -> Path:
-    return write_config(lab.folder, "127.0.0.1:9092", "files", **Workload().settings)
-
-
-def _csv(lab: Lab, workload: Workload) -> Path:
-    return workload.write_csv(lab.folder / f"{workload.events}-{workload.keys}.csv")
-
-
-def _median_seconds(lab: Lab, runs: int, *arguments: object, env: dict[str, str] | None = None) -> float:
-    return statistics.median(
-        seconds_of(*arguments, output=lab.folder / "output", env=env) for _ in range(runs)
+    small = [*STREAMER, "replay", _config(lab, _SMALL), lab.file(_SMALL, ".csv")]
+    for work, command in ("`--help`", [*STREAMER, "--help"]), ("`replay`, 1,000 rows", small):
+        ours = _median_seconds(command)
+        with chdir(last_release()):
+            before = _median_seconds(command)
+        yield at_most(work, ours / before, 1, "{:.2f} times 0.1.0's time", f"{ours:.2f} s and {before:.2f} s")
+    with chdir(lab.folder):
+        env, start = _read_only_install(lab.folder / "install"), time.monotonic()
+        with subprocess.Popen(small, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=env) as process:
+            process.stderr.readline()
+            first_line = time.monotonic() - start
+            process.communicate()
+        basis = f"results after {time.monotonic() - start:.0f} s; the next run takes {run(small, env).seconds:.1f} s"
+    yield at_most(
+        "the first run, installed read-only", first_line, 5, "a progress line after {:.1f} s", basis
     )
+
+
+def commands(lab: Lab) -> Iterator[list[str]]:
+    page, database = lab.folder / "report.html", lab.folder / "state.db"
+    for label, (command, *options), changes in (
+        ("`replay`", ["replay"], {}),
+        ("`replay`, with the pool", ["replay"], {"form": "pooled"}),
+        ("`replay`, two derived features", ["replay"], {"form": "derived"}),
+        ("`replay`, three targets", ["replay"], {"targets": 3}),
+        ("`replay`, 16 terms", ["replay"], {"features": 15}),
+        ("`replay --state`", ["replay", "--state", database], {}),
+        ("`replay --report`", ["replay", "--report", page], {}),
+        ("`reprocess`", ["reprocess"], {}),
+        ("`evaluate --train 1h`", ["evaluate", "--train", "1h"], {}),
+    ):
+        runs = []
+        for workload in _SMALL, _SMALL, lab.sized(_MEDIUM):  # The first may have to compile.
+            database.unlink(missing_ok=True)
+            runs.append(_command(lab, command, replace(workload, **changes), *options))
+        yield [
+            label,
+            *(f"{each.seconds:.1f} s" for each in runs[1:]),
+            f"{runs[-1].resident_bytes / 1e6:.0f} MB",
+        ]
+
+
+def _command(lab: Lab, command: str, workload: Workload, *options: object) -> Run:
+    return run([*STREAMER, command, _config(lab, workload), lab.file(workload, ".csv"), *options])
+
+
+def _config(lab: Lab, workload: Workload) -> Path:
+    return write_config(lab.folder, "127.0.0.1:9092", "files", **workload.settings)
+
+
+def _median_seconds(command: list[object]) -> float:
+    return statistics.median(run(command).seconds for _ in range(7))
 
 
 def _read_only_install(folder: Path) -> dict[str, str]:
@@ -76,8 +111,12 @@ def _read_only_install(folder: Path) -> dict[str, str]:
         module.with_name("__pycache__").touch()
     # An installer would have left bytecode there.
     bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
-    return bytecode | {
-        "PYTHONPATH": str(folder),
-        "XDG_CACHE_HOME": str(folder / "cache"),
-        "NUMBA_CACHE_DIR": "",
-    }
+    return (
+        os.environ
+        | bytecode
+        | {
+            "PYTHONPATH": str(folder),
+            "XDG_CACHE_HOME": str(folder / "cache"),
+            "NUMBA_CACHE_DIR": "",
+        }
+    )

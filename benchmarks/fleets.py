@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -11,11 +11,12 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.lab import Fleet, Lab, scraped_worker
-from benchmarks.processes import seconds_of
-from benchmarks.table import Row, at_least, at_most
+from benchmarks.peers.install import last_release
+from benchmarks.processes import run
+from benchmarks.table import Row, at_most
 from benchmarks.workloads import Workload
 from tests.harness import Worker
-from tests.support import wait_for
+from tests.support import STREAMER, wait_for
 
 HTTP_HEADER = ("request to an idle worker", "1,000 keys", "1,000,000 keys")
 TOOLS_HEADER = ("`streamer state`, on Kafka", "1,000 keys", "100,000 keys")
@@ -35,25 +36,29 @@ _PATHS = (
 @dataclass(frozen=True)
 class Restarted:
     keys: int
-    learning_bytes: int
-    """Resident in the worker that learned the keys."""
-    restored_bytes: int
+    resident_bytes: int
+    """The more of what the worker that learned the keys had, and the one that restored them."""
+    seconds_to_learn: float
     seconds_to_ready: float
     request_seconds: dict[str, float]
 
 
 def million(lab: Lab) -> Iterator[Row]:
-    small, large = _restarted(lab, 1000), _restarted(lab, 1_000_000)
-    more = max(large.keys - small.keys, 1)
-    resident = max(large.learning_bytes - small.learning_bytes, large.restored_bytes - small.restored_bytes)
-    basis = (
-        f"{large.learning_bytes / 1e6:,.0f} MB learning, {large.restored_bytes / 1e6:,.0f} MB restored; "
-        f"{small.restored_bytes / 1e6:.0f} MB with 1,000 keys"
+    ours = _restarted(lab, 1_000_000)
+    with chdir(last_release()):
+        before = _restarted.__wrapped__(lab, 1_000_000)
+    basis = f"{ours.resident_bytes / 1e6:,.0f} MB and {before.resident_bytes / 1e6:,.0f} MB"
+    yield at_most(
+        "1,000,000 keys, memory",
+        ours.resident_bytes / before.resident_bytes,
+        1,
+        "{:.2f} times 0.1.0's",
+        basis,
     )
-    yield at_most("1,000,000 keys, resident", resident / more / 1000, 2, "{:.2f} KB a key", basis)
-    rate = more / (large.seconds_to_ready - small.seconds_to_ready)
-    basis = f"ready in {large.seconds_to_ready:.1f} s; {small.seconds_to_ready:.1f} s with 1,000 keys"
-    yield at_least("1,000,000 keys, restore", round(rate, -3), 100_000, "{:,.0f} keys a second", basis)
+    for work, figure, most in ("learning", "seconds_to_learn", 1), ("restore", "seconds_to_ready", 2):
+        seconds = getattr(ours, figure), getattr(before, figure)
+        basis = "{:.1f} s and {:.1f} s".format(*seconds)
+        yield at_most(f"the same, {work}", seconds[0] / seconds[1], most, "{:.2f} times 0.1.0's time", basis)
 
 
 def http(lab: Lab) -> Iterator[list[str]]:
@@ -70,28 +75,29 @@ def tools(lab: Lab) -> Iterator[list[str]]:
 
 
 @contextmanager
-def _learned(lab: Lab, keys: int) -> Iterator[tuple[Fleet, Workload, int]]:
-    """A stopped fleet, with its input and the memory that its worker had."""
+def _learned(lab: Lab, keys: int) -> Iterator[tuple[Fleet, Workload, int, float]]:
+    """A stopped fleet, with its input, and the memory and the seconds that its worker took."""
     workload = lab.sized(Workload(keys=keys, per_message=_READINGS_A_KEY))
     workload = replace(workload, events=workload.keys * _READINGS_A_KEY)
     with lab.fleet(workload) as fleet:
         with scraped_worker(fleet) as worker:
-            lab.time_workers(fleet, workload, [worker], stop=False)
+            rate = lab.time_workers(fleet, workload, [worker], stop=False).rate
             resident = _resident_bytes(worker)
             worker.stop()
-        yield fleet, workload, resident
+        yield fleet, workload, resident, workload.events / rate
 
 
 @cache
 def _restarted(lab: Lab, keys: int) -> Restarted:
-    with _learned(lab, keys) as (fleet, workload, learning_bytes):
+    with _learned(lab, keys) as (fleet, workload, learning_bytes, learning_seconds):
         start = time.monotonic()
         with scraped_worker(fleet) as worker:
             worker.wait_ready()
             seconds = time.monotonic() - start
             wait_for(lambda: _keys_counted(worker) == workload.keys, 300, "the census of restored keys")
             requests = {path: _request_seconds(worker, path) for path in _PATHS}
-            return Restarted(workload.keys, learning_bytes, _resident_bytes(worker), seconds, requests)
+            resident = max(learning_bytes, _resident_bytes(worker))
+            return Restarted(workload.keys, resident, learning_seconds, seconds, requests)
 
 
 def _resident_bytes(worker: Worker) -> int:
@@ -117,16 +123,19 @@ def _request_seconds(worker: Worker, path: str) -> float:
 
 def _tool_seconds(lab: Lab, keys: int) -> dict[str, float]:
     backup, listing = lab.folder / "backup.jsonl", lab.folder / "listing"
-    with _learned(lab, keys) as (fleet, workload, _):
+    with _learned(lab, keys) as (fleet, workload, *_):
 
         def state(tool: str, *arguments: object) -> float:
-            return seconds_of("state", tool, fleet.config, *arguments, output=listing)
+            return run([*STREAMER, "state", tool, fleet.config, *arguments], output=listing).seconds
 
         seconds = {"show": state("show", "sensor-1"), "list": state("list")}
         assert listing.read_bytes().count(b"\n") == workload.keys
         return seconds | {
             "export": state("export", backup),
-            "export --format csv": state("export", "--format", "csv"),
+            "export --format csv": state("export", coefficients := lab.folder / "coefficients.csv"),
+            "set": state("set", coefficients),
+            "history": state("history", "sensor-1"),
+            "freeze": state("freeze", "sensor-1"),
             "import": state("import", backup, "--overwrite"),
             "reset": state("reset", "sensor-1"),
             "expire": state("expire", "--idle", "1d"),

@@ -90,12 +90,13 @@ class Lab(ExitStack):
         log.info("%s, %s: %.0f/s, %.2f µs of CPU", program, workload, timing.rate, timing.cpu_microseconds)
         return timing
 
+    def file(self, workload: Workload, suffix: str) -> Path:
+        """The workload as CSV or Parquet."""
+        path = self.folder / f"{hash(workload.readings):x}{suffix}"
+        return path if path.exists() else workload.write(path)
+
     def input_topic(self, workload: Workload) -> str:
-        workload = replace(
-            workload,
-            answer_in_one=False,
-            form="flat" if workload.form in ("pooled", "derived") else workload.form,
-        )
+        workload = workload.readings
         if workload not in self._inputs:
             topic = unique_name(f"{self._prefix}-input")
             self._publish(topic, workload.partitions, workload.messages())

@@ -1,48 +1,41 @@
-"""Timing a command that needs no broker's help to be timed."""
+"""Timing a command from its start to its exit."""
 
 import os
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from benchmarks.watch import Timing, cpu_seconds
-from tests.support import STREAMER
 
-_POLL_SECONDS = 0.01
+class Run(NamedTuple):
+    seconds: float
+    resident_bytes: int
+    """At its peak."""
 
 
-def seconds_of(*arguments: object, output: Path, env: Mapping[str, str] | None = None) -> float:
-    """Of a `streamer` command from start to exit, run in the folder of `output`."""
-    command = [*STREAMER, *map(str, arguments)]
-    with output.open("wb") as file:
+def run(
+    command: Sequence[object], env: Mapping[str, str] | None = None, output: Path = Path(os.devnull)
+) -> Run:
+    with output.open("wb") as file, tempfile.TemporaryFile() as errors:
         start = time.monotonic()
-        done = subprocess.run(
-            command, stdout=file, stderr=subprocess.PIPE, cwd=output.parent, env={**os.environ, **(env or {})}
-        )
+        with subprocess.Popen(list(map(str, command)), stdout=file, stderr=errors, env=env) as process:
+            resident = _peak_resident_bytes(process)
         seconds = time.monotonic() - start
-    assert done.returncode == 0, done.stderr.decode()
-    return seconds
+        errors.seek(0)
+        assert process.returncode == 0, errors.read().decode()
+    return Run(seconds, resident)
 
 
-def time_lines(command: Sequence[object], output: Path, lines: int) -> tuple[Timing, int]:
-    """From a command's first output to its last, with the most bytes that it held resident."""
-    samples, resident = {}, 0
-    with output.open("wb") as file, psutil.Popen(command, stdout=file, stderr=subprocess.PIPE) as process:
+def _peak_resident_bytes(process: subprocess.Popen[bytes]) -> int:
+    """Waits for the process to end."""
+    watched, most = psutil.Process(process.pid), 0
+    while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            while process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(_POLL_SECONDS)
-                resident = max(resident, process.memory_info().rss)
-                if size := output.stat().st_size:
-                    samples.setdefault(size, (time.monotonic(), cpu_seconds(process)))
-        assert process.wait() == 0, process.stderr.read().decode()
-    with output.open("rb") as file:
-        before = file.read(min(samples)).count(b"\n")
-        after = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
-    output.unlink()
-    assert before + after == lines, f"{before + after} lines for {lines} rows"
-    first, last = samples[min(samples)], samples[max(samples)]
-    return Timing(after, max(last[0] - first[0], _POLL_SECONDS), last[1] - first[1]), resident
+            most = max(most, watched.memory_info().rss)
+        time.sleep(0.003)
+    return most

@@ -1,7 +1,7 @@
 """Seeded sensor readings, as messages and as files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +48,12 @@ class Workload:
     def answers(self) -> int:
         """How many records of output it makes."""
         return self.events // self.per_message if self.answer_in_one else self.events
+
+    @property
+    def readings(self) -> "Workload":
+        """Less what is only a setting, so that workloads with the same input are equal."""
+        form = "flat" if self.form in ("pooled", "derived") else self.form
+        return replace(self, answer_in_one=False, form=form)
 
     @property
     def target_names(self) -> list[str]:
