@@ -60,7 +60,8 @@ def startup(lab: Lab) -> Iterator[Row]:
             process.stderr.readline()
             first_line = time.monotonic() - start
             process.communicate()
-        basis = f"results after {time.monotonic() - start:.0f} s; the next run takes {run(small, env).seconds:.1f} s"
+        compiled = time.monotonic() - start
+        basis = f"results after {compiled:.0f} s; the next run takes {run(small, env).seconds:.1f} s"
     yield at_most(
         "the first run, installed read-only", first_line, 5, "a progress line after {:.1f} s", basis
     )

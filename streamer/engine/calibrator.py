@@ -14,7 +14,7 @@ from streamer.engine.effects import Calibrations, Effects, Learned
 from streamer.engine.join import Join, Observations
 from streamer.engine.journal import Events
 from streamer.engine.ledger import Ledger, SlotSet
-from streamer.engine.steps import mean_features, no_readings, step_among, step_readings
+from streamer.engine.steps import Step, mean_features, no_readings, step_among, step_readings
 from streamer.formats.columns import Readings
 from streamer.model.bank import UNKNOWN, Bank
 from streamer.model.results import Curves, Floats, Integers, Posterior, Predictions, Records, Summary
@@ -100,7 +100,8 @@ class Calibrator:
         else:
             readings = replace(readings, keys=[""] * len(events.slots))
         slots, readings = events.slots[rows], readings.take(rows)
-        self._step(slots, readings, observations, Effects(0))
+        # A key's row never depends on the pool, which must not count these references a second time.
+        self._step(self.posteriors.step, slots, readings, observations, Effects(0))
         return self._events(slots, readings, observations)
 
     def _take(
@@ -109,7 +110,7 @@ class Calibrator:
         events = self._events(slots, readings, observations)
         self.checkpointer.note(events)
         self.changed.add(events.touched)
-        return self._step(slots, readings, observations, effects)
+        return self._step(self.bank.step, slots, readings, observations, effects)
 
     def _events(self, slots: Integers, readings: Readings, observations: Observations | None) -> Events:
         if observations is None:
@@ -117,19 +118,22 @@ class Calibrator:
         return Events(slots, readings, observations.note, self.bank.find(observations.met))
 
     def _step(
-        self, slots: Integers, readings: Readings, observations: Observations | None, effects: Effects
+        self,
+        step: Step,
+        slots: Integers,
+        readings: Readings,
+        observations: Observations | None,
+        effects: Effects,
     ) -> Predictions:
         if observations:
             observed = self.bank.find(observations.keys)
-            predictions, expected, records = step_among(
-                self.bank.step, slots, readings, observed, observations
-            )
+            predictions, expected, records = step_among(step, slots, readings, observed, observations)
             x = mean_features(observations)
             effects.learned.append(
                 Learned(self.target, observed, observations.time, x, observations.y, expected)
             )
         else:
-            predictions = step_readings(self.bank.step, slots, readings)
+            predictions = step_readings(step, slots, readings)
             records = predictions.records
         self._publish(records, effects)
         return predictions
