@@ -206,6 +206,17 @@ class Calibrator:
         slots = self.admit(list(by_key), effects)
         self._command(slots, lambda slots, time: self.posteriors.adopt(slots, columns, reason, time), effects)
 
+    def last_record_ids(self, keys: list[str]) -> Integers:
+        ids = np.array([self.dormant.get(key, Dormant()).last_id for key in keys], np.int64)
+        slots = self.bank.find(keys)
+        ids[slots != UNKNOWN] = self.summary(slots[slots != UNKNOWN]).calibration
+        return ids
+
+    def record_import(self, slots: Integers, last_ids: Integers, effects: Effects) -> None:
+        """These rows came from elsewhere, but their records carry on from the keys' own."""
+        self.posteriors.continue_records(slots, last_ids)
+        self._publish(self.posteriors.record(slots, "import", np.nan), effects)
+
     def _held(self, keys: list[str]) -> Integers:
         slots = np.unique(self.bank.find(keys))
         return slots[slots != UNKNOWN]

@@ -72,6 +72,8 @@ class Import(_Command, tag="import"):
     """
 
     records: dict[str, bytes]
+    recorded: bool = False
+    """Write a calibration record for each key, numbered on from its own. A whole backup keeps its numbers."""
 
 
 Command = Reset | Expire | Freeze | Thaw | Adopt | Import

@@ -170,11 +170,11 @@ class Partition:
             case Adopt(curves, reason, target, standby):
                 for name in self._targets(target):
                     self.calibrators[name].adopt(curves, reason, effects, standby=standby)
-            case Import(records):
+            case Import(records, recorded):
                 by_target = _by_target((name.encode(), value) for name, value in records.items())
                 for name, own in by_target.items():
                     for target in self._targets(name) if own.keys() & {MODEL} else ():
-                        self._storages[target].take_over(own, effects)
+                        self._storages[target].take_over(own, effects, recorded=recorded)
 
     def _targets(self, target: str | None) -> list[str]:
         if target is not None and target not in self.calibrators:

@@ -47,7 +47,8 @@ class Storage:
         if checkpoint == "later":
             return []
         records, self._imported = self._imported, []
-        if not self._described:
+        # Before any input has shown which features are lists, the model is not known yet.
+        if not self._described and (calibrator.slots or calibrator.settings.lists is not None):
             model = model_record(calibrator.spec.identity())
             records += [model, layout_record(calibrator.bank.layout)]
             self._model, self._described = model[1], True
@@ -104,7 +105,7 @@ class Storage:
         wanted = set(keys)
         self._delete_damaged([name for name in self._damaged if key_of(name) in wanted])
 
-    def take_over(self, records: dict[bytes, bytes], effects: Effects) -> None:
+    def take_over(self, records: dict[bytes, bytes], effects: Effects, *, recorded: bool) -> None:
         """Import a backup's records. Raises StateError, and changes nothing, unless they all open."""
         calibrator = self._calibrator
         source = Calibrator(calibrator.settings)
@@ -112,6 +113,7 @@ class Storage:
         reader.restore(records.items())
         reader.finish_restore()
         keys, replaced = list(source.slots), [*source.slots, *source.dormant]
+        last_ids = calibrator.last_record_ids(keys)
         calibrator.forget(replaced)
         self.forget(replaced)
         self._delete_damaged([name for name in self._damaged if key_of(name) is None])
@@ -119,6 +121,8 @@ class Storage:
         calibrator.bank.load(slots, source.bank.dump(theirs), source.bank.layout)
         calibrator.ledger.arrival_ms[slots] = source.arrival_times(theirs)
         calibrator.rewritten(slots)
+        if recorded:
+            calibrator.record_import(slots, last_ids, effects)
         for key, dormant in source.dormant.items():
             calibrator.dormant.put(key, dormant)
         for name, value in records.items():

@@ -130,7 +130,7 @@ def test_rows_open_under_a_layout_whose_fields_have_moved():
     stored, random = Stored(settings := make_settings(input=FEATURES)), np.random.default_rng(0)
     stored.commit(traffic(random, 1, 0, 40, 1))
     layout = stored.calibrator.bank.layout
-    other = layout[::-1]
+    other = [each | {"part": "whole"} for each in layout[::-1]]
 
     def dtype(fields):
         return np.dtype([(each["name"], each["dtype"], tuple(each["shape"])) for each in fields])
