@@ -55,7 +55,7 @@ def judge(
     # A lone reading shows its cadence only by the distance to the next.
     usual = median(gaps, False) if count > 1 else following - times[0]
     irregular = _irregular(gaps, usual)
-    on_change = irregular or _falls_silent_by_choice(readings, gaps, usual)
+    on_change = irregular or _falls_silent_by_choice(readings, times, value, _SILENCE * usual)
     usual_rate, usual_hold = median(sensor.rates, True), median(sensor.holds, False)
     _remember(sensor.cadences, usual)
     _remember(sensor.rates, count / length)
@@ -86,25 +86,25 @@ def _irregular(gaps: Array, usual: float) -> bool:
 
 
 @helper
-def _falls_silent_by_choice(readings: Array, gaps: Array, usual: float) -> bool:
+def _falls_silent_by_choice(readings: Array, times: Array, value: Record, silence: float) -> bool:
     """Whether long silences mean that nothing changed, as against outages or pauses between bursts.
 
     They do if one is broken by a heartbeat (a lone reading), or if the signal resumes where it left off.
     """
-    silent, total, heartbeat = 0.0, 0.0, False
-    for at in range(len(gaps)):
-        total += gaps[at]
-        if gaps[at] > _SILENCE * usual:
-            silent += gaps[at]
-            heartbeat |= at > 0 and gaps[at - 1] > _SILENCE * usual
-    if silent <= total / 4:
+    silent, heartbeat = 0.0, False
+    for at, time in enumerate(times):
+        before = time - (times[at - 1] if at else value.start)
+        after = (times[at + 1] if at + 1 < len(times) else value.end) - time
+        heartbeat |= min(before, after) > silence
+        silent += before if at and before > silence else 0.0
+    if silent <= (times[len(times) - 1] - times[0]) / 4:
         return False
     lowest = highest = readings[0, FEATURES]
     largest_step = largest_across_silence = 0.0
     for row in range(1, len(readings)):
         x = readings[row, FEATURES]
         lowest, highest, step = min(lowest, x), max(highest, x), abs(x - readings[row - 1, FEATURES])
-        if readings[row, TIME] - readings[row - 1, TIME] > _SILENCE * usual:
+        if readings[row, TIME] - readings[row - 1, TIME] > silence:
             largest_across_silence = max(largest_across_silence, step)
         else:
             largest_step = max(largest_step, step)
