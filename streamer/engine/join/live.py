@@ -130,15 +130,18 @@ class Join:
         for field, column in zip(_NOTED_FIELDS, noted.values, strict=True):
             values[field] = column
         wanted = behind(noted.keys)
+        met = list(compress(noted.keys, wanted))
         planned = np.column_stack(
             [
                 rows.searchsorted(np.array(noted.positions, np.int64)[wanted]),
-                self._sensors.slots_of(list(compress(noted.keys, wanted))),
+                self._sensors.slots_of(met),
                 np.array(noted.value_indices, np.int64)[wanted],
             ]
         )
         readings = readings if len(rows) == len(readings) else readings.take(rows)
-        return self._sensors.hold(readings, self._sites.of(readings), values, planned).observations
+        observations = self._sensors.hold(readings, self._sites.of(readings), values, planned).observations
+        observations.met, observations.note = met, note
+        return observations
 
     def pending(self, keys: Sequence[str]) -> Observations:
         """What these sensors would learn if their next readings came after every period. Changes nothing."""
