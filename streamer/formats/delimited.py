@@ -1,13 +1,16 @@
 """CSV to tables. The `csv` module defines the result; pyarrow gives the same, faster, for regular blocks."""
 
 import csv
+import logging
 from collections.abc import Iterator
 from operator import itemgetter
+
+import numpy as np
 
 from streamer.formats.cells import Cells, absent_cells, longest
 from streamer.formats.columns import Reject
 from streamer.formats.conventions import Conventions
-from streamer.formats.header import Header, split_lines
+from streamer.formats.header import Header, later_headers, split_lines
 from streamer.formats.layout import MAX_MESSAGE_BYTES, Layout
 from streamer.formats.lines import Block
 from streamer.formats.table import Table
@@ -18,33 +21,52 @@ MAX_ROW_LINES = 100
 _CHARACTERS_BEFORE_ARROW = 1_000_000
 _SMALLEST_ARROW_BLOCK = 10_000
 
+log = logging.getLogger(__name__)
+
 
 class DelimitedReader:
     def __init__(self, header: Header, layout: Layout, conventions: Conventions) -> None:
         self._header = header
         self._layout = layout
         self._conventions = conventions
-        self._width = len(header.names)
-        self._named_width = header.named_width
-        self._filler = header.filler
+        self._unfinished: Block | None = None
+        """The last lines so far, if a quoted cell in them may go on."""
 
     def tables(self, blocks: Iterator[Block], size: int | None) -> Iterator[Table]:
         """`size` is the file's, where that is known."""
         seen = 0
-        unfinished = None
         for block in blocks:
             seen += len(block.text)
-            if unfinished:
-                block = Block(unfinished.first_line, unfinished.text + block.text, block.unterminated)
+            if earlier := self._unfinished:
+                self._unfinished = None
+                block = Block(earlier.first_line, earlier.text + block.text, block.unterminated)
             long_file = max(seen, size or 0) >= _CHARACTERS_BEFORE_ARROW
             large = long_file and len(block.text) >= _SMALLEST_ARROW_BLOCK
-            table, unfinished = self.regular_table(block) if large else None, None
-            if table is None:
-                table, unfinished = self.table(block, final=block.unterminated)
-            table.unterminated = block.unterminated
-            yield table
-        if unfinished:
-            yield self.table(unfinished, final=True)[0]
+            for table in self._tables_of(block, self.regular_table(block) if large else None):
+                table.unterminated = block.unterminated
+                yield table
+        if self._unfinished:
+            yield self.table(self._unfinished, final=True)
+
+    def _tables_of(self, block: Block, regular: Table | None) -> Iterator[Table]:
+        """Follows any later header. There is none if pyarrow has read a whole column as numbers."""
+        if regular and any(isinstance(cells, np.ndarray) for cells in regular.columns.values()):
+            yield regular
+            return
+        lines: list[str] = []
+        start = 0
+        for number, header in later_headers(block, self._header, self._layout):
+            lines, end = lines or block.lines(), number - block.first_line
+            above = lines[start:end]
+            while above and above[-1].startswith("#"):  # InfluxDB describes each table above its header.
+                above.pop()
+            yield self.table(Block(block.first_line + start, "\n".join([*above, ""])), final=True)
+            if lost := [name for name in self._header.positions if name not in header.positions]:
+                log.warning("line %d: a new header has no column %s", number, ", ".join(map(repr, lost)))
+            self._header, start = header, end + 1
+        if start:
+            block = Block(block.first_line + start, "\n".join([*lines[start:], ""]), block.unterminated)
+        yield regular if regular and not start else self.table(block, final=block.unterminated)
 
     def regular_table(self, block: Block) -> Table | None:
         from streamer.formats.arrow_csv import regular_columns
@@ -57,23 +79,22 @@ class DelimitedReader:
             self._completed(columns, count), range(block.first_line, block.first_line + count), untyped=True
         )
 
-    def table(self, block: Block, final: bool) -> tuple[Table, Block | None]:
-        """The block's rows, and any last lines whose quoted cell may go on in the next block."""
+    def table(self, block: Block, final: bool) -> Table:
+        """The block's rows. Unless it is final, last lines with an open quote wait for the next block."""
         lines = block.lines()
         alone = self._rows_if_one_a_line(lines)
         rows: list[list[str]] = []
         origins: list[int] = []
         table = Table({}, origins, untyped=True)
-        unfinished = None
-        start = 0
+        start, filler, width = 0, self._header.filler, self._width
         while start < len(lines):
             origin = block.first_line + start
             row, span = (alone[start], 1) if alone else self._row_at(lines, start)
             if not span and not final:
-                unfinished = Block(origin, "".join(line + "\n" for line in lines[start:]))
+                self._unfinished = Block(origin, "".join(line + "\n" for line in lines[start:]))
                 break
-            if lines[start].strip(self._filler):
-                fault = None if row and len(row) == self._width else self._fault(row, lines[start])
+            if lines[start].strip(filler):
+                fault = None if row and len(row) == width else self._fault(row, lines[start])
                 if fault:
                     table.rejects.append(Reject(origin, *fault))
                     table.originals[origin] = lines[start].encode(errors="surrogateescape")
@@ -85,7 +106,11 @@ class DelimitedReader:
             name: list(map(itemgetter(position), rows)) for name, position in self._header.positions.items()
         }
         table.columns = self._completed(columns, len(rows))
-        return table, unfinished
+        return table
+
+    @property
+    def _width(self) -> int:
+        return len(self._header.names)
 
     def _completed(self, columns: dict[str, Cells], count: int) -> dict[str, Cells]:
         return {
@@ -117,7 +142,7 @@ class DelimitedReader:
             if len(line) > MAX_MESSAGE_BYTES:
                 break
             if end > start + 1 and '"' not in line.replace('""', ""):
-                if line.count(separator) >= self._named_width - 1:
+                if line.count(separator) >= self._header.named_width - 1:
                     break
                 continue
             try:
@@ -137,7 +162,7 @@ class DelimitedReader:
             if len(line) > csv.field_size_limit():
                 return "too_large", f"the row, or a cell over {csv.field_size_limit():,} bytes, is too long"
             return "bad_row", "a quote is not closed"
-        if len(row) < self._named_width or any(cell.strip() for cell in row[self._width :]):
+        if len(row) < self._header.named_width or any(cell.strip() for cell in row[self._width :]):
             return "bad_row", f"the row has {len(row)} cells, and the header has {self._width}"
         return None
 

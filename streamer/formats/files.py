@@ -1,26 +1,29 @@
-"""CSV, JSON lines and Parquet, from a file or a pipe, in constant memory."""
+"""Readings and references from a file or a pipe, a batch at a time."""
 
-import gzip
 import io
+import logging
+import lzma
 import os
 import sys
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from streamer.errors import ConfigurationError, StreamerError
 from streamer.formats.columns import Decoded
+from streamer.formats.containers import refuse_line_protocol, unpack
 from streamer.formats.conventions import Conventions
 from streamer.formats.decoding import settle_schema
 from streamer.formats.delimited import DelimitedReader
 from streamer.formats.fit import Batch, checked_for_fit
-from streamer.formats.header import find_header
-from streamer.formats.layout import Layout
-from streamer.formats.lines import BLOCK_BYTES, Block, read_blocks
-from streamer.formats.messages import JsonParser
+from streamer.formats.header import MAX_TITLE_LINES, find_header, is_header
+from streamer.formats.json_files import begins_as_json, json_tables
+from streamer.formats.layout import MAX_DOCUMENT_BYTES, MAX_MESSAGE_BYTES, Layout
+from streamer.formats.lines import BLOCK_BYTES, Block, Lookahead, read_blocks
 from streamer.formats.outgoing import Messages, reading_messages, table_messages
 from streamer.formats.records import RecordReader
 from streamer.formats.table import Table
@@ -30,6 +33,11 @@ __all__ = ["file_messages", "open_readings", "read_file", "read_references", "re
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _CSV_SUFFIXES = {".csv", ".tsv"}
+_DAMAGED = (OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+Tables = Iterator[tuple[Table, RecordReader]]
+
+log = logging.getLogger(__name__)
 
 
 def open_readings(
@@ -82,71 +90,78 @@ def _batches(path: Path | str, layout: Layout) -> Iterator[Batch]:
             raise ConfigurationError(f"cannot read {name}: {error.strerror}") from None
         assert isinstance(stream, io.BufferedReader)
         try:
-            tables = _tables(stream, Path(path), layout)
-            yield from checked_for_fit(
-                (Batch(table, reader, reader.read(table)) for table, reader in tables), layout
-            )
+            tables = _tables(stream, Path(path), layout, stack)
+            batches = (Batch(table, reader, reader.read(table)) for table, reader in tables)
+            yield from checked_for_fit(batches, layout, live=not stream.seekable())
         except StreamerError as error:
             raise type(error)(f"{name}: {error}") from None
         except UnicodeError:
             raise ConfigurationError(f"{name} is not in {layout.section}.encoding") from None
-        except (OSError, EOFError, zlib.error) as error:
+        except _DAMAGED as error:
             raise StreamerError(f"cannot read {name}: {error}") from None
 
 
-def _tables(stream: io.BufferedReader, path: Path, layout: Layout) -> Iterator[tuple[Table, RecordReader]]:
-    size = os.fstat(stream.fileno()).st_size if stream.seekable() else None
-    if path.suffix.lower() == ".parquet" or stream.peek(5).startswith(b"PAR1\x15"):
+def _tables(file: io.BufferedReader, path: Path, layout: Layout, stack: ExitStack) -> Tables:
+    size = os.fstat(file.fileno()).st_size if file.seekable() else None
+    kind, stream, suffix = unpack(file, path, stack)
+    total, unit = None, " lines"
+    if kind == "parquet":
         from streamer.formats.parquet import ParquetReader
 
         parquet = ParquetReader(stream, layout)
-        with _progress(path, parquet.rows, " rows") as advance:
-            for table, reader in Conventions(layout.keyed_by(parquet.fields)).settle(
-                parquet.tables(), live=False
-            ):
-                yield table, reader
-                advance(table.origins[-1] if table.origins else 0)
-        return
-    source = gzip.GzipFile(fileobj=stream) if path.suffix.lower() == ".gz" else stream
-    blocks = read_blocks(source, layout.options.encoding)
-    with _progress(path, size, "B") as advance:
-        for table, reader in _text_tables(blocks, path, size, layout):
+        tables = Conventions(layout.keyed_by(parquet.fields)).settle(parquet.tables(), live=False)
+        total, unit = parquet.rows, " rows"
+    elif kind == "workbook":
+        from streamer.formats.workbook import sheet_blocks
+
+        tables = _csv_tables(sheet_blocks(stream, layout), size, layout)
+    else:
+        longest_line = MAX_DOCUMENT_BYTES if suffix == ".json" else MAX_MESSAGE_BYTES
+        tables = _text_tables(
+            read_blocks(stream, layout.options.encoding, longest_line), suffix, size, layout
+        )
+        total, unit = (size, "B") if size else (total, unit)
+    with _progress(path, total, unit) as advance:
+        for table, reader in tables:
             yield table, reader
-            advance(stream.tell() if size else table.origins[-1] if table.origins else 0)
+            advance(file.tell() if unit == "B" else table.origins[-1] if len(table) else 0)
 
 
-def _text_tables(
-    blocks: Iterator[Block], path: Path, size: int | None, layout: Layout
-) -> Iterator[tuple[Table, RecordReader]]:
-    first = next((block for block in blocks if not block.text.isspace()), None)
-    if first is None:
+def _text_tables(blocks: Iterator[Block], suffix: str, size: int | None, layout: Layout) -> Tables:
+    ahead = Lookahead(blocks)
+    if not any(line.strip() for _, line in ahead.lines()):
         return iter(())
-    blocks = chain([first], blocks)
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    begins_as_json = first.text.lstrip().replace(" ", "").startswith(("{", "[{", "[]", "[\n"))
-    if not suffixes & _CSV_SUFFIXES and (suffixes & _JSON_SUFFIXES or begins_as_json):
-        return Conventions(layout).settle(_json_tables(blocks, layout), live=size is None)
+    if suffix in _JSON_SUFFIXES or (
+        suffix not in _CSV_SUFFIXES and _is_json(ahead, layout, live=size is None)
+    ):
+        return Conventions(layout).settle(json_tables(ahead.blocks(), layout), live=size is None)
+    return _csv_tables(ahead.blocks(), size, layout)
+
+
+def _is_json(ahead: Lookahead, layout: Layout, live: bool) -> bool:
+    """Whether JSON comes before any header of CSV. Either may follow a title, or chatter such as "online"."""
+    for number, line in islice(ahead.lines(), MAX_TITLE_LINES + 1):
+        if begins_as_json(line):
+            return True
+        if not line.strip():
+            continue
+        refuse_line_protocol(line)
+        if is_header(line, layout):
+            break
+        if live and number == (last := ahead.seen[-1]).first_line + last.text.count("\n") - 1:
+            live = False
+            needed = ", ".join(layout.needed)
+            log.warning("line %d is neither JSON nor a header that names %s; waiting for one", number, needed)
+    return False
+
+
+def _csv_tables(blocks: Iterator[Block], size: int | None, layout: Layout) -> Tables:
     header, blocks = find_header(blocks, layout)
     layout = layout.keyed_by(header.positions)
     layout = replace(layout, totals=layout.options.time[0] in header.positions)
     conventions = Conventions(layout, header.separator)
     tables = DelimitedReader(header, layout, conventions).tables(blocks, size)
     return conventions.settle(tables, live=size is None)
-
-
-def _json_tables(blocks: Iterator[Block], layout: Layout) -> Iterator[Table]:
-    parser = JsonParser(layout)
-    for block in blocks:
-        lines = block.text.encode(errors="surrogateescape").split(b"\n")[:-1]
-        numbers: range | list[int] = range(block.first_line, block.first_line + len(lines))
-        if not all(map(bytes.strip, lines)):
-            numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
-            lines = list(filter(bytes.strip, lines))
-        table = parser.table(lines)
-        whole = [reject.origin for reject in table.rejects if reject.element is None]
-        table.originals = {numbers[position]: lines[position] for position in whole}
-        table.unterminated = block.unterminated
-        yield table.numbered(numbers)
 
 
 @contextmanager
@@ -157,6 +172,5 @@ def _progress(path: Path, total: int | None, unit: str) -> Iterator[Callable[[in
         return
     from tqdm import tqdm
 
-    unit = unit if total else " lines"
     with tqdm(desc=path.name, total=total, unit=unit, unit_scale=True, leave=False) as bar:
         yield lambda done: bar.update(max(done - bar.n, 0))

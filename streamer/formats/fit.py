@@ -24,14 +24,20 @@ class Batch(NamedTuple):
     decoded: Decoded
 
 
-def checked_for_fit(batches: Iterator[Batch], layout: Layout) -> Iterator[Batch]:
-    """The same batches. A file's first rejects are held back until a reading shows that all is well."""
+def checked_for_fit(batches: Iterator[Batch], layout: Layout, live: bool) -> Iterator[Batch]:
+    """The same batches. A file's first rejects are held back until a reading shows that all is well.
+
+    A pipe may be slow, so there the first reject that is held back is mentioned.
+    """
     held: list[Batch] = []
     rejects = 0
     for batch in batches:
         decoded = batch.decoded
         if decoded.readings or decoded.rejects or decoded.unterminated:
             held.append(batch)
+            if live and len(held) == 1 and decoded.rejects and not decoded.readings:
+                first = decoded.rejects[0]
+                log.warning("no usable record yet; line %d: %s", first.origin, first.detail)
         else:
             yield batch
         if decoded.readings or (rejects := rejects + len(decoded.rejects)) >= _REJECTS_THAT_SHOW_A_MISFIT:
@@ -59,10 +65,7 @@ def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:
     reasons = {reject.reason for reject in rejects}
     first = f"line {rejects[0].origin}: {rejects[0].detail}"
     if rejects[0].reason == "bad_json" and reasons <= {"bad_json", "not_a_record"}:
-        raise ConfigurationError(
-            f"{first}; each line must be one JSON value, in {layout.section}.encoding "
-            "(`jq -c '.[]'` rewrites an array so)"
-        )
+        raise ConfigurationError(f"{first}; the file is not JSON records in {layout.section}.encoding")
     if "bad_time" in reasons and reasons <= {"bad_time", "missing_feature", "out_of_range"}:
         reject = next(reject for reject in rejects if reject.reason == "bad_time")
         raise ConfigurationError(f"no time can be used; line {reject.origin}: {reject.detail}")

@@ -5,27 +5,31 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from functools import cached_property
+from itertools import islice
 
 from streamer.errors import ConfigurationError
 from streamer.formats.cells import show
 from streamer.formats.layout import Layout
-from streamer.formats.lines import Block
+from streamer.formats.lines import Block, Lookahead
 
 MAX_TITLE_LINES = 200
 
 # A header of one column fits them all, and the first leaves decimal commas whole.
 _SEPARATORS = ";,\t| "
+_UNNAMED = "(unnamed)"
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,:/ TZ+-]*(?:[eE][-+]?\d+)?\s*")
+"""Or a time."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Header:
     separator: str
     names: list[str]
     positions: dict[str, int]
     """Of the layout's fields that the file has."""
 
-    @property
+    @cached_property
     def named_width(self) -> int:
         """A row may leave out columns at the end that have no name."""
         return max(position + 1 for position, name in enumerate(self.names) if name.strip())
@@ -50,9 +54,11 @@ def find_header(blocks: Iterator[Block], layout: Layout) -> tuple[Header, Iterat
 
     A title may mention a column too, so the search goes on until a line is as wide as the best so far.
     """
+    ahead = Lookahead(blocks)
+    if layout.options.columns:
+        return _given_header(layout.options.columns, ahead, layout), ahead.blocks()
     best, best_line = Header(",", [], {}), 0
-    seen: list[Block] = []
-    for number, line in islice(_numbered_lines(blocks, seen), MAX_TITLE_LINES + 1):
+    for number, line in islice(ahead.lines(), MAX_TITLE_LINES + 1):
         header = max(_ways_to_read(line, layout), key=_fit)
         if best.has(layout) and _fit(header)[:2] <= _fit(best)[:2]:
             if line.strip(best.filler) and len(_cells(line, best.separator)) >= best.named_width:
@@ -61,15 +67,54 @@ def find_header(blocks: Iterator[Block], layout: Layout) -> tuple[Header, Iterat
             best, best_line = header, number
     if not best.has(layout):
         raise lacking(best.names, best.positions, layout)
-    best = replace(best, positions=match_columns(best.names, layout))
-    rest = (block.after(best_line) for block in seen)
-    return best, chain([block for block in rest if block.text], blocks)
+    return replace(best, positions=match_columns(best.names, layout)), ahead.blocks(best_line)
 
 
-def _numbered_lines(blocks: Iterator[Block], seen: list[Block]) -> Iterator[tuple[int, str]]:
-    for block in blocks:
-        seen.append(block)
-        yield from enumerate(block.lines(), block.first_line)
+def is_header(line: str, layout: Layout) -> bool:
+    return bool(layout.options.columns) or any(each.has(layout) for each in _ways_to_read(line, layout))
+
+
+def _given_header(names: tuple[str, ...], ahead: Lookahead, layout: Layout) -> Header:
+    """The first row that is wide enough gives the separator. Columns at its end may go unnamed."""
+    positions = match_columns(list(names), layout)
+    if layout.needed.keys() - positions.keys():
+        absent = next(name for name in layout.needed if name not in positions)
+        raise ConfigurationError(
+            f"{layout.section}.columns does not have {absent!r} ({layout.needed[absent]})"
+        )
+    for _, line in islice(ahead.lines(), MAX_TITLE_LINES + 1):
+        widths = {each: len(_cells(line, each)) for each in layout.options.separator or _SEPARATORS}
+        # Spaces part the words of a title too, so they must give exactly the number of columns.
+        wide = [
+            each
+            for each, width in widths.items()
+            if width == len(names) or (width > len(names) and each != " ")
+        ]
+        if wide and not line.startswith("#"):
+            separator = min(wide, key=lambda each: widths[each] != len(names))
+            return Header(separator, [*names, *[_UNNAMED] * (widths[separator] - len(names))], positions)
+    raise ConfigurationError(f"{layout.section}.columns names {len(names)} columns, and no row has that many")
+
+
+def later_headers(block: Block, header: Header, layout: Layout) -> Iterator[tuple[int, Header]]:
+    """Each line of the block that begins another table, as where files were joined, with its header.
+
+    Such a line has no number in it. It names the needed fields, or else two columns of the table before.
+    """
+    sought = "|".join(re.escape(header.names[at].strip().lower()) for at in header.positions.values())
+    text, number, counted = block.text.lower(), block.first_line, 0
+    lines: list[str] = []
+    # The search takes a whole line with each hit, so that no line is judged twice.
+    for hit in re.finditer(f'(?:{sought})[ "]*(?:{re.escape(header.separator)}.*)?\n', text):
+        number, counted = number + text.count("\n", counted, hit.start()), hit.start()
+        lines = lines or block.lines()
+        names = _cells(lines[number - block.first_line].removeprefix("#"), header.separator)
+        if any(_NUMBER.fullmatch(name) and name not in header.names for name in names):
+            continue
+        shared = {*map(_loosely, names)} & {*map(_loosely, header.names)} - {""}
+        if len(shared) > 1 or _first_columns(names, layout.needed).keys() == layout.needed.keys():
+            header = Header(header.separator, names, match_columns(names, layout))
+            yield number, header
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -151,4 +196,9 @@ def lacking(names: list[str], found: Iterable[str], layout: Layout) -> Configura
             f'or set {layout.section}.encoding, as "cp1252" or "utf-16"'
         )
     shown = ", ".join(show(name.strip()) for name in names[:40] if name.strip())
-    return ConfigurationError(f"{problem}; the file has {shown or 'no header'}")
+    if not shown or 3 * sum(bool(_NUMBER.fullmatch(name)) for name in names) >= len(names):
+        return ConfigurationError(
+            f"{problem}; the file seems to have no header{shown and f', only rows such as {shown}'}; "
+            f"name its columns in order in {layout.section}.columns"
+        )
+    return ConfigurationError(f"{problem}; the file has {shown}")

@@ -11,6 +11,7 @@ from streamer.settings import Settings
 from streamer.settings.input import RecordSettings, Wanted
 
 MAX_MESSAGE_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 256 << 20
 MAX_NESTING = 100
 MAX_RECORDS = 10_000
 MAX_CELL_LENGTH = 4096

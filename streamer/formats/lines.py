@@ -2,12 +2,16 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 from streamer.formats.layout import MAX_MESSAGE_BYTES
 
 BLOCK_BYTES = 1 << 20
+
+_LINE = re.compile(".*\n")
 
 
 class Block(NamedTuple):
@@ -26,7 +30,31 @@ class Block(NamedTuple):
         return Block(self.first_line + dropped, self.text.split("\n", dropped)[-1], self.unterminated)
 
 
-def read_blocks(stream: io.BufferedIOBase, encoding: str) -> Iterator[Block]:
+class Lookahead:
+    """Reads the first lines of some blocks without using them up."""
+
+    def __init__(self, blocks: Iterator[Block]) -> None:
+        self._rest = blocks
+        self.seen: list[Block] = []
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, from the start."""
+        for position in count():
+            if position == len(self.seen):
+                self.seen += islice(self._rest, 1)
+                if position == len(self.seen):
+                    return
+            block = self.seen[position]
+            yield from enumerate((line[0][:-1] for line in _LINE.finditer(block.text)), block.first_line)
+
+    def blocks(self, after_line: int = 0) -> Iterator[Block]:
+        seen, self.seen = [block.after(after_line) for block in self.seen], []
+        return chain([block for block in seen if block.text], self._rest)
+
+
+def read_blocks(
+    stream: io.BufferedIOBase, encoding: str, longest_line: int = MAX_MESSAGE_BYTES
+) -> Iterator[Block]:
     """Yield what has arrived without waiting for more, so that a pipe is live.
 
     Of a line that is over the size limit, only enough is kept to show that.
@@ -41,7 +69,7 @@ def read_blocks(stream: io.BufferedIOBase, encoding: str) -> Iterator[Block]:
         if end := text.rfind("\n") + 1:
             yield Block(line, partial + text[:end])
             line, partial = line + text.count("\n"), text[end:]
-        elif len(partial) <= MAX_MESSAGE_BYTES:
+        elif len(partial) <= longest_line:
             partial += text
         if not data:
             break

@@ -22,7 +22,9 @@ _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.
 class JsonParser:
     """Finds the records in messages, and the layout's fields in the records."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, max_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        self._max_bytes = max_bytes
+        self._max_records = max_bytes if layout.whole_file else MAX_RECORDS
         self._records = layout.options.records
         self._fields = self._outer = Selection(layout.fields)
         if self._records:
@@ -35,7 +37,7 @@ class JsonParser:
     def table(self, values: Sequence[bytes | None]) -> Table:
         """Origins are positions in `values`: a range if each message is exactly one record."""
         rejects: dict[int, Reject] = {}
-        return self.table_of(self._parse(_within_limits(values, rejects), rejects), rejects)
+        return self.table_of(self._parse(_within_limits(values, rejects, self._max_bytes), rejects), rejects)
 
     def table_of(self, messages: list[Any], rejects: dict[int, Reject]) -> Table:
         """The same for messages that are decoded already. Those at the positions in `rejects` are ignored."""
@@ -46,11 +48,11 @@ class JsonParser:
             table.rejects += rejects.values()
         columns = self._outer.columns_of_objects(messages)
         if columns is None:
-            columns = self._outer.columns(_spread(table, messages)[0])
+            columns = self._outer.columns(_spread(table, messages, self._max_records)[0])
         if self._records:
             # A message with nothing at the path is itself the record.
             arrays: list[Any] = [{} if array is None else array for array in columns.pop(self._records)]
-            records, parents = _spread(table, arrays)
+            records, parents = _spread(table, arrays, self._max_records)
             inner = self._fields.columns(records)
             for name, outer in columns.items():
                 inherited = outer.count(None) < len(outer)
@@ -90,21 +92,21 @@ class JsonParser:
         return self._decode_leniently(value)
 
 
-def _within_limits(values: Sequence[Any], rejects: dict[int, Reject]) -> Sequence[bytes]:
+def _within_limits(values: Sequence[Any], rejects: dict[int, Reject], max_bytes: int) -> Sequence[bytes]:
     """The values, with a stand-in for each that must not be parsed."""
     try:
         size = longest(values)
     except TypeError:
         for position in [position for position, value in enumerate(values) if value is None]:
             rejects[position] = Reject(position, "null_value", "the message has no value")
-        return _within_limits(_blanked(values, rejects), rejects)
+        return _within_limits(_blanked(values, rejects), rejects, max_bytes)
     if size <= 2 * MAX_NESTING:
         return values
     sizes = np.fromiter(map(len, values), np.int64, len(values))
-    if size > MAX_MESSAGE_BYTES:
-        for position in (sizes > MAX_MESSAGE_BYTES).nonzero()[0].tolist():
-            rejects[position] = Reject(position, "too_large", f"it is over {MAX_MESSAGE_BYTES:,} bytes long")
-        return _within_limits(_blanked(values, rejects), rejects)
+    if size > max_bytes:
+        for position in (sizes > max_bytes).nonzero()[0].tolist():
+            rejects[position] = Reject(position, "too_large", f"it is over {max_bytes:,} bytes long")
+        return _within_limits(_blanked(values, rejects), rejects, max_bytes)
     from streamer.formats.nesting import too_deep  # loads Numba, which `send` seldom needs
 
     deep = too_deep(list(values), sizes)
@@ -132,7 +134,7 @@ def _take(items: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     return list(map(items.__getitem__, positions))
 
 
-def _spread(table: Table, values: list[Any]) -> tuple[list[Any], list[int]]:
+def _spread(table: Table, values: list[Any], max_records: int) -> tuple[list[Any], list[int]]:
     """Make a row of each element of the arrays among `values`, and reject whatever is no object.
 
     Returns the objects, and for each the row that it came from.
@@ -141,8 +143,8 @@ def _spread(table: Table, values: list[Any]) -> tuple[list[Any], list[int]]:
     counts = np.fromiter(map(len, arrays), np.int64, len(arrays))
     origins = np.array(table.origins, np.int64)
     table.skipped += int((counts == 0).sum())
-    for origin in (np.bincount(origins, counts) > MAX_RECORDS).nonzero()[0].tolist():
-        table.rejects.append(Reject(origin, "too_large", f"it holds more than {MAX_RECORDS:,} records"))
+    for origin in (np.bincount(origins, counts) > max_records).nonzero()[0].tolist():
+        table.rejects.append(Reject(origin, "too_large", f"it holds more than {max_records:,} records"))
         for row in range(*np.searchsorted(origins, [origin, origin + 1])):
             arrays[row], counts[row] = [], 0
     records: list[Any] = reduce(iadd, arrays, [])

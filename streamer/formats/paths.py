@@ -4,23 +4,42 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import iadd
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
 
 SCALAR: Any = str | int | float | bool | None
 
-Member = str | int
-"""A name in an object, or a position in an array."""
+
+class Having(NamedTuple):
+    """In `values[type=SDS_P2]`: the first element of an array that has this member with this value."""
+
+    member: str
+    value: str
+
+    def find(self, elements: Any) -> Any:
+        for element in elements if type(elements) is list else ():
+            found = element.get(self.member) if type(element) is dict else None
+            if found == self.value or (isinstance(found, int | float) and str(found).lower() == self.value):
+                return element
+        return None
+
+
+Member = str | int | Having
+"""A name in an object, or an element of an array."""
+
+_SELECTOR = r"\[(?:\d{1,6}|[^\[\]=]+=[^\[\]]*)\]"
 
 
 def _first_steps(path: str) -> list[tuple[Member, str]]:
     """Each way to begin a path, as a member and the rest of the path. The exact name comes first."""
     steps: list[tuple[Member, str]] = [(path, "")]
-    if index := re.fullmatch(r"\[(\d{1,6})\]\.?(.*)", path):
-        return [*steps, (int(index[1]), index[2])]
-    for pattern in (r"([^.]+)\.(.+)", r"(.+?)(\[\d{1,6}\].*)"):
+    if element := re.fullmatch(rf"({_SELECTOR})\.?(.*)", path):
+        name, equals, value = element[1][1:-1].partition("=")
+        member = Having(name.strip(), value.removeprefix("=").strip().strip("\"'")) if equals else int(name)
+        return [*steps, (member, element[2])]
+    for pattern in (r"([^.]+)\.(.+)", rf"(.+?)({_SELECTOR}.*)"):
         if step := re.fullmatch(pattern, path):
             steps.append((step[1], step[2]))
     return steps
@@ -41,7 +60,7 @@ class Selection:
             for member, rest in steps:
                 rests.setdefault(member, {})[rest] = path
         self._names = [member for member in rests if isinstance(member, str)]
-        self._indexes = [member for member in rests if isinstance(member, int)]
+        self._indexes = [member for member in rests if not isinstance(member, str)]
         self._below: dict[Member, Selection] = {}
         member_types = {}
         for member, paths_by_rest in rests.items():
@@ -86,9 +105,12 @@ class Selection:
             name: flat[position :: len(self._names)] for position, name in enumerate(self._names)
         }
         for index in self._indexes:
-            members[index] = [
-                value[index] if type(value) is list and len(value) > index else None for value in values
-            ]
+            if isinstance(index, Having):
+                members[index] = list(map(index.find, values))
+            else:
+                members[index] = [
+                    each[index] if type(each) is list and len(each) > index else None for each in values
+                ]
         below = {
             member: selection.columns(members[member])
             for member, selection in self._below.items()

@@ -1,7 +1,7 @@
 """The ways in which people and devices write a date and a time."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import Literal
 
@@ -21,8 +21,38 @@ _DATE = re.compile(
     r" ?(z|utc|gmt)?(?:([+-])(\d\d?)(?::?(\d\d))?)?(?: utc)?)?",
     re.IGNORECASE,
 )
-END_OF_DAY = re.compile(r"(?<=[ Tt_])24(?=:00(?!\d)(?!:0*[1-9]))|(?<=\d[ T])24(?=(?:00)?$)")
-"""The hour of 24:00, which is the midnight that ends a day."""
+END_OF_DAY = re.compile(r"(?<=\d[ Tt_])24(?=(?::?00){0,2}(?:\.0+)?(?:$|[ Zz+-]))|(?<=^\d{8})24(?=0*$)")
+"""What may be the hour of 24:00, the midnight that ends a day."""
+
+# Only names that mean one offset wherever they are used. CST, IST, BST and AST do not.
+_ZONE_HOURS = {
+    "EST": -5,
+    "EDT": -4,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "AKST": -9,
+    "AKDT": -8,
+    "HST": -10,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "KST": 9,
+    "AWST": 8,
+    "ACST": 9.5,
+    "ACDT": 10.5,
+    "AEST": 10,
+    "AEDT": 11,
+    "NZST": 12,
+    "NZDT": 13,
+}
+_ZONE_NAME = re.compile(r"(?<=[\dMm] )(?!GMT|OCT|SEPT|SAT)[A-Z]{2,4}T\b")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?: ?(\d\d):?(\d\d)(?::?(\d\d))?)?", re.ASCII)
 # `fromisoformat` takes more than this, and would read the clock time 18.30 as 18:00:00.3.
 _ISO = re.compile(
@@ -32,8 +62,27 @@ _ISO = re.compile(
 )
 
 
+def split_zone_name(text: str) -> tuple[str, str | None]:
+    """The text with UTC in place of a name such as EDT, and that name. An offset beside it makes it moot."""
+    name = _ZONE_NAME.search(text)
+    if not name:
+        return text, None
+    has_offset = re.search(r":\d\d(?:[.,]\d+)? ?[+-]\d", text)
+    return f"{text[: name.start()]}UTC{text[name.end() :]}", None if has_offset else name[0]
+
+
+@lru_cache(maxsize=256)
+def zone_offset(name: str, zone: tzinfo, year: int) -> timedelta | None:
+    """What a name such as EDT stands for: in the configured zone if that uses it, or else everywhere."""
+    for month in (1, 7):
+        if (moment := datetime(year, month, 15, tzinfo=zone)).tzname() == name:
+            return moment.utcoffset()
+    return timedelta(hours=_ZONE_HOURS[name]) if name in _ZONE_HOURS else None
+
+
 def date_orders(text: str) -> set[DateOrder] | None:
     """The orders in which `text` is a date, or None if its reading does not depend on one."""
+    text = split_zone_name(text)[0]
     if _COMPACT.fullmatch(text):
         return {"compact"} if _is_date(text, "compact") else None
     date = _DATE.fullmatch(text)

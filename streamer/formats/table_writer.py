@@ -1,5 +1,6 @@
 """Predictions as CSV or Parquet, with a row for every record of the input, used or not."""
 
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,8 @@ class TableWriter:
     def __init__(self, settings: Settings, path: Path) -> None:
         self._settings = settings
         self._file = _CsvFile(path) if path.suffix.lower() == ".csv" else _ParquetFile(path)
-        self._unused: list[pa.Table] = []
-        """The rows without a prediction that are not written yet."""
+        self._unused: deque[pa.Table] = deque()
+        """The rows without a prediction that are not written yet. Another thread may add to them."""
         self._statuses = [f"{name}.status" if name else "status" for name in settings.by_target]
         self._begun = False
 
@@ -76,9 +77,10 @@ class TableWriter:
     def _append(self, table: pa.Table, last_line: int | None) -> None:
         """Write the table, merged with the unused rows up to its last line."""
         if self._unused:
-            unused = pa.concat_tables(self._unused)
+            unused = pa.concat_tables([self._unused.popleft() for _ in range(len(self._unused))])
             due = unused["line"].to_numpy() <= (np.inf if last_line is None else last_line)
-            self._unused = [] if due.all() else [unused.filter(~due)]
+            if not due.all():
+                self._unused.appendleft(unused.filter(~due))
             table = pa.concat_tables([table, unused.filter(due)], promote_options="default").sort_by("line")
         self._begun = True
         try:

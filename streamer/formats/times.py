@@ -1,7 +1,7 @@
 """A field of times as epoch milliseconds."""
 
 import math
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ from streamer.formats.spellings import (
     iso_with_offset,
     parse_by_pattern,
     parse_time,
+    split_zone_name,
+    zone_offset,
 )
 
 _LOCAL_EPOCH = datetime(1970, 1, 1)
@@ -190,32 +192,50 @@ class TimeReader:
     def _text(self, text: str) -> float:
         if is_absent(text):
             return math.nan
-        if self._stamp_unknown and END_OF_DAY.search(text):
-            raise Unsettled(
-                "suggests that times mark the end of each period; "
-                'set reference.stamp to "end", or to "start" if they mark its start'
-            )
-        if self._pattern:
-            return self._milliseconds(self._by_pattern(text, self._pattern))
-        number = spelled_number(text, "," if text.count(",") == 1 else ".")
-        if number is not None and self._order != "compact":
-            return self._number(number)
-        try:
-            moment = parse_time(text, self._order)
-        except (ValueError, OverflowError):
-            raise Unusable(self._why_not(text)) from None
+        if not self._pattern and self._order != "compact":
+            number = spelled_number(text, "," if text.count(",") == 1 else ".")
+            if number is not None:
+                return self._number(number)
+        names_zone = not self._pattern or "%Z" in self._pattern
+        plain, zone_name = split_zone_name(text) if names_zone else (text, None)
+        moment = self._parsed(plain)
+        # The 24 might instead be a day or a year, and then the two readings differ.
+        if (midnight := self._end_of_day(plain)) and moment in (None, midnight):
+            moment = midnight
+            if self._stamp_unknown:
+                raise Unsettled(
+                    "suggests that times mark the end of each period; "
+                    'set reference.stamp to "end", or to "start" if they mark its start'
+                )
+        if moment is None:
+            raise Unusable(self._why_not(text))
+        if zone_name:
+            if (offset := zone_offset(zone_name, self._zone, moment.year)) is None:
+                raise Unusable(
+                    f"has the zone {zone_name}, whose offset is not the same everywhere; "
+                    f'set {self._section}.timezone to a zone that uses it, as "America/Chicago" uses CST'
+                )
+            moment = moment.replace(tzinfo=timezone(offset))
         return self._milliseconds(moment)
 
-    def _by_pattern(self, text: str, pattern: str) -> datetime:
+    def _parsed(self, text: str) -> datetime | None:
         try:
-            return parse_by_pattern(text, pattern)
+            return parse_by_pattern(text, self._pattern) if self._pattern else parse_time(text, self._order)
         except (ValueError, OverflowError):
-            if moment := iso_with_offset(text):
-                return moment
-            raise Unusable(f'does not match {self._section}.time_format, "{pattern}"') from None
+            return iso_with_offset(text)
+
+    def _end_of_day(self, text: str) -> datetime | None:
+        """24:00 is 00:00 of the next day."""
+        hour = END_OF_DAY.search(text)
+        start = hour and self._parsed(f"{text[: hour.start()]}00{text[hour.end() :]}")
+        if not start or start.hour or start.minute or start.second or start.date() == date.max:
+            return None
+        return start + timedelta(days=1)
 
     def _why_not(self, text: str) -> str:
         setting = f"{self._section}.time_format"
+        if self._pattern:
+            return f'does not match {setting}, "{self._pattern}"'
         if not date_orders(text):
             return f"is not a time in a known spelling; set {setting} to its strptime pattern"
         if self._order:

@@ -89,7 +89,6 @@ def test_columns_that_differ_only_in_case_stay_apart(tmp_path):
         (b"\xff,1,2", "bad_key"),
         (b"\0\0\0a,1\0,2", "bad_number"),
         (b",1,2", "no_key"),
-        (b"key,x,y", "bad_number"),
         pytest.param(b"a,1," + b"2" * 3 * MAX_MESSAGE_BYTES, "too_large", id="long"),
     ],
 )
@@ -120,7 +119,7 @@ def test_json_lines_are_rejected_with_their_lines(tmp_path, any_blocks):
         ("x,x,y\n1,2,3\n", {}, "more than one column"),
         ("x,y\n1,2\n".encode("utf-16"), {}, "input.encoding"),
         ('{"raw":1}\n' * 3, {}, r"'x' \(input.features\)"),
-        ('[\n  {\n    "x": 1\n  }\n]\n', {}, "each line must be one JSON value"),
+        ('{"x" 1}\n' * 3, {}, "line 1: .* not JSON records"),
         ("time,x\n01/02/2024,1\n02/02/2024,2\n", {}, "line 2: .* day or the month .*input.time_format"),
         ("time,x\n01/02/2024,1\n", {"time_format": "%Y-%m-%d"}, "line 2: .*input.time_format"),
         ("time,x\n45361.75,1\n", {}, "line 2: .*input.time_unit"),
