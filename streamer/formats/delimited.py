@@ -60,7 +60,8 @@ class DelimitedReader:
             above = lines[start:end]
             while above and above[-1].startswith("#"):  # InfluxDB describes each table above its header.
                 above.pop()
-            yield self.table(Block(block.first_line + start, "\n".join([*above, ""])), final=True)
+            if above:
+                yield self.table(Block(block.first_line + start, "\n".join([*above, ""])), final=True)
             if lost := [name for name in self._header.positions if name not in header.positions]:
                 log.warning("line %d: a new header has no column %s", number, ", ".join(map(repr, lost)))
             self._header, start = header, end + 1

@@ -103,8 +103,6 @@ class Verdicts:
         rejects = table.rejects + [
             each._replace(key=key) for each, key in zip(self.rejects, keys, strict=True)
         ]
-        readings.keys = list(readings.keys)  # TEMPORARY, until routing packs with to_bytes
-        readings.sites = readings.sites and list(readings.sites)
         readings.origin = table.origin_array()
         skipped = readings.origin[self._skipped]
         if not self.open.all():

@@ -56,7 +56,7 @@ def test_a_zone_applies_only_to_times_without_an_offset():
         ("13/03/2024", {}, "input.time_format"),
         ("24-03-10", {}, "input.time_format"),
         (20240310180000, {}, "input.time_format"),
-        ("2024-03-10 18:00 EST", {}, "input.time_format"),
+        ("2024-03-10 18:00 CST", {}, "input.timezone"),
         ("2024-02-30T00:00:00", {}, "input.time_format"),
         ("2024-03-10", {"time_format": "%d/%m/%Y"}, "input.time_format"),
         ("2024-10-27T02:30:00", {"timezone": "Europe/Rome"}, "input.timezone"),
