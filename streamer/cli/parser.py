@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from streamer.cli import judge
+
 _Add = Callable[..., ArgumentParser]
 _LOG_FORMATS = ("text", "json")
 
@@ -46,6 +48,8 @@ def _build_parser() -> ArgumentParser:
     replay.add_argument("--state", type=Path, metavar="DB", help="keep checkpoints in this SQLite file")
     replay.add_argument("--reference", type=Path, metavar="FILE", help="reference values to join")
     replay.add_argument("--report", type=Path, metavar="HTML", help="write a report with plots")
+
+    judge.add_commands(add)
 
     send = _command(add, "send", "publish a file to the input topic")
     _input_file(send)

@@ -1,5 +1,1 @@
-"""`replay --report`: one HTML file on how well each sensor was calibrated."""
-
-from streamer.report.document import Report
-
-__all__ = ["Report"]
+"""How well each sensor is calibrated: the statistics of `evaluate`, and the HTML report."""

@@ -1,116 +1,131 @@
-"""Gathers what a replay does, and writes it up."""
+"""Writes assessments up as one HTML file, which needs no network and no other file."""
 
-from dataclasses import asdict
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import jinja2
 import numpy as np
-from numpy.typing import NDArray
 
-from streamer.engine.calibrator import Calibrator
 from streamer.errors import StreamerError
-from streamer.model.posteriors import Pools
-from streamer.model.results import STATUSES, Floats, Integers, Predictions
-from streamer.report import figures, plots
-from streamer.report.history import History
-from streamer.report.journal import Journal, Steps
-from streamer.report.scores import Figures, Scores
-from streamer.settings import Settings
+from streamer.model.results import STATUSES, Integers, Records
+from streamer.report import charts
+from streamer.report.assessment import Assessment
+from streamer.report.problems import Rejections, date, key_problems
+from streamer.report.scores import age_label, number
+from streamer.report.trace import Trace, follow
 
-MOST_DETAILED = 20
+log = logging.getLogger(__name__)
+
+MOST_DETAILED = 1000
 MOST_LISTED = 10_000
+_BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 15_000, 50, 500
+"""A key's plots over time have fewer bins in a larger fleet, so that the file stays small."""
 
 
-class Report:
-    """Make it once the calibrator is restored, and it follows all that the calibrator's model is given."""
+@dataclass
+class Section:
+    """The part of the report that is about one target."""
 
-    def __init__(self, settings: Settings, calibrator: Calibrator) -> None:
-        self._settings, self._calibrator = settings, calibrator
-        self._restored = calibrator.posteriors.read(np.arange(len(calibrator.posteriors)))
-        self._scores = Scores()
-        self._journal = Journal(len(settings.spec.features))
-        calibrator.tap = self._record
+    target: str
+    assessment: Assessment
+    method: str
+    """How the held-out figures were made, in a sentence or two."""
+    evaluation: Mapping[str, Any] = field(default_factory=dict)
+    """What `evaluate --json` prints about this target, if the report is `evaluate`'s."""
+    ranking: list[dict[str, Any]] = field(default_factory=list)
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._calibrator.tap = None
-        self._journal.close()
+def write_report(
+    path: Path, name: str, sections: list[Section], rejections: Rejections, warnings: Iterable[str] = ()
+) -> None:
+    # Values near the model's limit overflow when squared; such a figure is shown as undefined.
+    with np.errstate(all="ignore"):
+        page = _template().render(
+            name=name,
+            sections=[_contents(section) for section in sections],
+            rejections=rejections,
+            lost_keys=rejections.lost_keys(section.assessment for section in sections),
+            warnings=list(warnings),
+        )
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise StreamerError(f"cannot write the report to {path}: {error.strerror}") from None
+    log.info("wrote %s", path)
 
-    def write(self, path: Path) -> None:
-        # Values near the model's limit overflow when squared; such a figure is shown as undefined.
-        with plots.style(), np.errstate(all="ignore"):
-            page = _template().render(self._contents())
-        try:
-            path.write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise StreamerError(f"cannot write the report to {path}: {error.strerror}") from None
 
-    def _record(
-        self,
-        slots: Integers,
-        time: Floats,
-        x: Floats,
-        y: Floats,
-        pools: Pools | None,
-        predictions: Predictions,
-    ) -> None:
-        steps = Steps(slots, time, x, y, pools or (np.zeros(len(slots) + 1, np.int64), x[:0]))
-        self._journal.append(steps)
-        with np.errstate(all="ignore"):
-            self._scores.add(steps, predictions)
+def _contents(section: Section) -> dict[str, Any]:
+    assessment = section.assessment
+    seen = np.flatnonzero(assessment.readings.count + assessment.references.count)
+    problems = defaultdict(list)
+    for slot, sentence in key_problems(assessment):
+        problems[slot].append(sentence)
+    figures = {name: each.of_keys() for name, each in assessment.agreement.items()}
+    listed = seen[np.argsort(-figures["held_out"].rmse[seen], kind="stable")][:MOST_LISTED]  # NaN is last.
+    statuses = assessment.bank.posteriors.summary(listed).status
+    rows = [
+        {name: each.of(slot) for name, each in figures.items()}
+        | {
+            "key": assessment.keys[slot],
+            "status": STATUSES[status],
+            "problems": problems.get(slot, []),
+            "coverage": assessment.held_out.of(slot)["coverage"],
+            "published": assessment.published.of(slot),
+            "readings": _span(assessment.readings, slot),
+            "references": _span(assessment.references, slot),
+        }
+        for slot, status in zip(listed.tolist(), statuses, strict=True)
+    ]
+    for row, details in zip(rows, _details(assessment, listed[:MOST_DETAILED]), strict=False):
+        row |= details
+    fleet = {name: each.of_fleet().of(0) for name, each in assessment.agreement.items()}
+    return vars(section) | {
+        "spec": assessment.settings.spec,
+        "key_count": len(seen),
+        "readings": int(assessment.readings.count.sum()),
+        "references": int(assessment.references.count.sum()),
+        "fleet": fleet | {"coverage": assessment.held_out.of()["coverage"]},
+        "published": assessment.published.of(),
+        "median_r2": assessment.median_r2("held_out"),
+        "by_age": assessment.by_age.table(),
+        "charts": list(charts.fleet_charts(assessment)),
+        "rows": rows,
+    }
 
-    def _contents(self) -> dict[str, Any]:
-        settings, calibrator = self._settings, self._calibrator
-        keys = self._scores.of_keys(len(calibrator.keys))
-        seen = np.flatnonzero(keys.readings + keys.joined)
-        ranked = seen[np.argsort(-keys.calibrated.rmse[seen], kind="stable")]  # NaN sorts last.
-        listed = ranked[:MOST_LISTED]
-        rows = _rows(keys, listed)
-        statuses = calibrator.posteriors.summary(listed).status
-        for row, slot, status in zip(rows, listed, statuses, strict=True):
-            row |= {"key": calibrator.keys[slot], "status": STATUSES[status]}
 
-        for row, history in zip(rows, self._histories(keys, listed[:MOST_DETAILED]), strict=False):
-            posterior = calibrator.posterior(row["key"])
-            figure = figures.key_figure(settings, history)
-            row |= {"posterior": posterior, "thinned": history.thinned, "image": figures.data_uri(figure)}
+def _span(span: Any, slot: int) -> dict[str, Any]:
+    return {"count": int(span.count[slot]), "first": span.first[slot], "last": span.last[slot]}
 
-        comparable = np.count_nonzero(keys.scored) > 1
-        return {
-            "name": settings.name,
-            "spec": settings.spec,
-            "fleet": _rows(self._scores.of_fleet(), np.zeros(1, np.intp))[0],
-            "fleet_image": comparable and figures.data_uri(figures.fleet_figure(keys, settings.spec.level)),
-            "key_count": len(seen),
-            "rows": rows,
-            "most_terms": figures.MOST_TERMS,
+
+def _details(assessment: Assessment, slots: Integers) -> Iterable[dict[str, Any]]:
+    bins = int(np.clip(_BINS_IN_ALL // max(len(slots), 1), _FEWEST_BINS, _MOST_BINS))
+    readings, references = assessment.readings.count.tolist(), assessment.references.count.tolist()
+    traces = {
+        slot: Trace(max(readings[slot], references[slot]), references[slot], bins) for slot in slots.tolist()
+    }
+    follow(assessment.points, traces)
+    records = _records_of(assessment, slots)
+    posteriors = assessment.describe([assessment.keys[slot] for slot in traces])
+    for (slot, trace), posterior in zip(traces.items(), posteriors, strict=True):
+        own_records = records.take(records.slot == slot)
+        yield {
+            "charts": list(charts.key_charts(assessment, slot, trace, posterior, own_records)),
+            "posterior": posterior,
+            "thinned": trace.thinned,
+            "last_reading": trace.last_reading,
         }
 
-    def _histories(self, keys: Figures, slots: NDArray[np.intp]) -> list[History]:
-        histories = {
-            slot: History(
-                self._settings.spec,
-                self._restored[slot] if slot < len(self._restored) else None,
-                rows=int(keys.readings[slot] + keys.joined[slot]),
-                references=int(keys.references[slot]),
-            )
-            for slot in slots.tolist()
-        }
-        for steps in self._journal:
-            for slot, history in histories.items():
-                history.run(steps.take(np.flatnonzero(steps.slots == slot)))
-        return list(histories.values())
 
-
-def _rows(table: Figures, positions: NDArray[np.intp]) -> list[dict[str, Any]]:
-    columns = asdict(table)
-    for kind in ("raw", "calibrated"):
-        columns |= {f"{kind}_{name}": column for name, column in columns.pop(kind).items()}
-    values = (column[positions].tolist() for column in columns.values())
-    return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
+def _records_of(assessment: Assessment, slots: Integers) -> Records:
+    parts = [records.take(np.isin(records.slot, slots)) for records in assessment.records if len(records)]
+    parts.append(Records.none(len(assessment.settings.spec.terms)))
+    return Records(
+        *(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Records))
+    )
 
 
 def _template() -> jinja2.Template:
@@ -121,9 +136,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = _number
-    return environment.get_template("page.html")
-
-
-def _number(value: float, form: str = "#.4g") -> str:
-    return format(value, form).removesuffix(".") if np.isfinite(value) else "\N{EN DASH}"
+    environment.filters |= {"number": number, "date": date, "age_label": age_label}
+    environment.tests["finite"] = np.isfinite
+    return environment.get_template("templates/page.html")

@@ -1,139 +1,160 @@
-"""Each key's agreement with its reference, over every row, in constant memory a key."""
+"""How well values agree with their references, for each key and the fleet, in constant memory a key."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.model.results import STATUSES, Predictions
-from streamer.report.journal import Steps
+from streamer.model.results import Floats, Integers
 
-Column = NDArray[np.float64]
-
-_COUNTS = np.dtype([(name, "i8") for name in ("readings", "joined", "references", "scored", "covered")])
 # The sums of squares and products are about the means, so that a large offset costs no digits.
-_MOMENTS = np.dtype(
-    [(name, "f8") for name in ("y", "value", "yy", "value_value", "y_value", "squared_error")]
-)
-_SUMS = np.dtype([*_COUNTS.descr, ("raw", _MOMENTS), ("calibrated", _MOMENTS)])
+_PRODUCTS = {"y_y": ("y", "y"), "value_value": ("value", "value"), "y_value": ("y", "value")}
+_MOMENTS = np.dtype([("n", "i8"), *((name, "f8") for name in ("y", "value", *_PRODUCTS, "squared_error"))])
 
-
-@dataclass(frozen=True)
-class Agreement:
-    """A value against the reference: its error, and the least-squares line value = intercept + slope * y."""
-
-    rmse: Column
-    slope: Column
-    intercept: Column
-    r_squared: Column
+_AGE_EDGES_DAYS = np.array([0, 1, 3, 7, 14, 30, 60, 90, 180, 365, 730, np.inf])
 
 
 @dataclass(frozen=True)
 class Figures:
-    """An entry for each key, or one for the whole fleet. NaN where there is too little to tell."""
+    """An entry for each key, or one for the whole fleet. NaN where there is too little to tell.
 
-    readings: NDArray[np.int64]
-    joined: NDArray[np.int64]
-    references: NDArray[np.int64]
-    scored: NDArray[np.int64]
-    coverage: Column
-    raw: Agreement
-    calibrated: Agreement
+    The slope, intercept and R² are those of the least-squares line value = intercept + slope * reference.
+    """
+
+    n: Integers
+    rmse: Floats
+    nrmse: Floats
+    """The RMSE as a share of the mean reference."""
+    bias: Floats
+    slope: Floats
+    intercept: Floats
+    r2: Floats
+    scatter: Floats
+    """The standard deviation of the values about that line."""
+
+    def of(self, index: int, limit: float | None = None) -> dict[str, float]:
+        """One entry. With a limit value, it includes the relative expanded uncertainty (k = 2) there."""
+        figures = {each.name: getattr(self, each.name)[index].item() for each in fields(self)}
+        scatter = figures.pop("scatter")
+        if limit is not None:
+            bias_at_limit = figures["intercept"] + (figures["slope"] - 1) * limit
+            figures["expanded_uncertainty"] = 2 * math.hypot(scatter, bias_at_limit) / limit
+        return figures
 
 
-def is_scored(y: Column, predictions: Predictions) -> NDArray[np.bool_]:
-    """Rows with a reference, once the model has warmed up. Outliers count."""
-    warm = (predictions.status != STATUSES.index("warming_up")) & np.isfinite(predictions.mean)
-    return np.asarray(warm & ~np.isnan(y))
+class Agreement:
+    """Gathers pairs of a reference and a value, batch by batch."""
 
+    def __init__(self, keys: int) -> None:
+        self._moments = np.zeros(keys, _MOMENTS)
 
-class Scores:
-    def __init__(self) -> None:
-        self._sums = np.zeros(0, _SUMS)
+    def add(self, slots: Integers, y: Floats, value: Floats) -> None:
+        """Measure from the old mean (for a new key, from one of its rows), then move to the new mean."""
+        touched, group = np.unique(slots, return_inverse=True)
+        moments = self._moments[touched]
+        fresh = moments["n"][group] == 0
+        moments["n"] += np.bincount(group)
+        deviations, shifts = {}, {}
+        for name, column in (("y", y), ("value", value)):
+            moments[name][group[fresh]] = column[fresh]
+            deviations[name] = column - moments[name][group]
+            shifts[name] = np.bincount(group, deviations[name]) / moments["n"]
+            moments[name] += shifts[name]
+        for product, (left, right) in _PRODUCTS.items():
+            about_old_means = np.bincount(group, deviations[left] * deviations[right])
+            moments[product] += about_old_means - moments["n"] * shifts[left] * shifts[right]
+        moments["squared_error"] += np.bincount(group, (value - y) ** 2)
+        self._moments[touched] = moments
 
-    def add(self, steps: Steps, predictions: Predictions) -> None:
-        slots, group = np.unique(steps.slots, return_inverse=True)
-        self._make_room(slots.max(initial=-1) + 1)
-        scored, joined = is_scored(steps.y, predictions), steps.joined
-        counted = {
-            "readings": ~joined,
-            "joined": joined,
-            "references": ~np.isnan(steps.y),
-            "scored": scored,
-            "covered": scored & (predictions.lower <= steps.y) & (steps.y <= predictions.upper),
-        }
-        sums = self._sums[slots]
-        for name, value in (("raw", steps.raw()), ("calibrated", predictions.mean)):
-            _add_moments(sums[name], sums["scored"], group[scored], steps.y[scored], value[scored])
-        for name, rows in counted.items():
-            sums[name] += np.bincount(group[rows], minlength=len(slots))
-        self._sums[slots] = sums
-
-    def of_keys(self, slots: int) -> Figures:
-        self._make_room(slots)
-        return _figures(self._sums[:slots])
+    def of_keys(self) -> Figures:
+        return _figures(self._moments)
 
     def of_fleet(self) -> Figures:
-        total = np.zeros(1, _SUMS)
-        for name in _COUNTS.names or ():
-            total[name] = self._sums[name].sum()
-        count = self._sums["scored"]
-        for name in ("raw", "calibrated"):
-            parts, whole = self._sums[name], total[name]
-            for mean in ("y", "value"):
-                whole[mean] = count @ parts[mean] / max(count.sum(), 1)
-            for product, left, right in _PRODUCTS:
-                between = count * (parts[left] - whole[left]) * (parts[right] - whole[right])
-                whole[product] = (parts[product] + between).sum()
-            whole["squared_error"] = parts["squared_error"].sum()
-        return _figures(total)
-
-    def _make_room(self, slots: int) -> None:
-        if slots > len(self._sums):
-            self._sums = np.concatenate([self._sums, np.zeros(slots, _SUMS)])
+        """All keys' pairs, pooled."""
+        parts, whole = self._moments, np.zeros(1, _MOMENTS)
+        for total in ("n", "squared_error"):
+            whole[total] = parts[total].sum()
+        for mean in ("y", "value"):
+            whole[mean] = parts["n"] @ parts[mean] / max(whole["n"][0], 1)
+        for product, (left, right) in _PRODUCTS.items():
+            between_keys = parts["n"] * (parts[left] - whole[left]) * (parts[right] - whole[right])
+            whole[product] = (parts[product] + between_keys).sum()
+        return _figures(whole)
 
 
-_PRODUCTS = (("yy", "y", "y"), ("value_value", "value", "value"), ("y_value", "y", "value"))
+@np.errstate(all="ignore")
+def _figures(moments: NDArray[np.void]) -> Figures:
+    count = np.where(moments["n"] > 0, moments["n"], np.nan)
+    rmse = np.sqrt(moments["squared_error"] / count)
+    slope = moments["y_value"] / moments["y_y"]
+    explained = slope * moments["y_value"]
+    return Figures(
+        n=moments["n"],
+        rmse=rmse,
+        nrmse=rmse / abs(moments["y"]),
+        bias=np.where(count > 0, moments["value"] - moments["y"], np.nan),
+        slope=slope,
+        intercept=moments["value"] - slope * moments["y"],
+        # A value that never moves, as a dead sensor's, explains nothing of a reference that does.
+        r2=np.where(moments["value_value"] > 0, explained / moments["value_value"], explained),
+        scatter=np.sqrt(np.maximum(moments["value_value"] - explained, 0) / (count - 2)),
+    )
 
 
-def _add_moments(
-    moments: NDArray[np.void], before: NDArray[np.int64], group: NDArray[np.intp], y: Column, value: Column
-) -> None:
-    """Measure from the old mean (for a new key, from one of its rows), then move to the new mean."""
+class Errors:
+    """The errors of single references, and how many lay inside their intervals, in numbered groups."""
 
-    def total(column: Column) -> Column:
-        return np.bincount(group, column, len(moments)).astype(np.float64)
+    def __init__(self, groups: int) -> None:
+        self._sums = np.zeros((4, groups))
 
-    count = np.maximum(before + np.bincount(group, minlength=len(moments)), 1)
-    fresh = before[group] == 0
-    deviations, shifts = {}, {}
-    for name, column in (("y", y), ("value", value)):
-        moments[name][group[fresh]] = column[fresh]
-        deviations[name] = column - moments[name][group]
-        shifts[name] = total(deviations[name]) / count
-        moments[name] += shifts[name]
-    for product, left, right in _PRODUCTS:
-        moments[product] += total(deviations[left] * deviations[right]) - count * shifts[left] * shifts[right]
-    moments["squared_error"] += total((value - y) ** 2)
+    def add(self, groups: Integers, points: NDArray[np.void], value: str) -> None:
+        """`value` names the field to score; the interval is in the same name with _lower and _upper."""
+        y = points["y"]
+        error = points[value] - y
+        covered = (points[f"{value}_lower"] <= y) & (y <= points[f"{value}_upper"])
+        for sums, column in zip(self._sums, (1, error, error**2, covered), strict=True):
+            np.add.at(sums, groups, np.asarray(column, np.float64))
+
+    @np.errstate(all="ignore")
+    def of(self, group: int | None = None) -> dict[str, float]:
+        """The figures of one group, or of all together."""
+        count, error, squared, covered = self._sums.sum(axis=1) if group is None else self._sums[:, group]
+        return {
+            "n": int(count),
+            "rmse": float(np.sqrt(squared / count)),
+            "bias": float(error / count),
+            "coverage": float(covered / count),
+        }
 
 
-def _figures(sums: NDArray[np.void]) -> Figures:
-    def agreement(moments: NDArray[np.void]) -> Agreement:
-        slope = moments["y_value"] / moments["yy"]
-        return Agreement(
-            rmse=np.sqrt(moments["squared_error"] / sums["scored"]),
-            slope=slope,
-            intercept=moments["value"] - slope * moments["y"],
-            r_squared=slope * (moments["y_value"] / moments["value_value"]),
+class ErrorsByAge:
+    """Errors by the time since the key last learned a reference."""
+
+    def __init__(self) -> None:
+        self._errors = Errors(len(_AGE_EDGES_DAYS) - 1)
+
+    def add(self, points: NDArray[np.void]) -> None:
+        points = points[points["age"] >= 0]
+        groups = np.searchsorted(_AGE_EDGES_DAYS[1:], points["age"] / 86_400)
+        self._errors.add(groups, points, "held_out")
+
+    def table(self) -> list[dict[str, float]]:
+        edges = _AGE_EDGES_DAYS.tolist()
+        rows = (
+            {"from_days": edges[group], "to_days": edges[group + 1], **self._errors.of(group)}
+            for group in range(len(edges) - 1)
         )
+        return [row for row in rows if row["n"]]
 
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return Figures(
-            readings=sums["readings"],
-            joined=sums["joined"],
-            references=sums["references"],
-            scored=sums["scored"],
-            coverage=sums["covered"] / sums["scored"],
-            raw=agreement(sums["raw"]),
-            calibrated=agreement(sums["calibrated"]),
-        )
+
+def age_label(row: dict[str, float]) -> str:
+    """The span of a row of `ErrorsByAge.table`, in words."""
+    if row["to_days"] == np.inf:
+        return f"over {row['from_days']:g} days"
+    return f"{row['from_days']:g} to {row['to_days']:g} days" if row["from_days"] else "up to 1 day"
+
+
+def number(value: float, form: str = "#.4g") -> str:
+    """A figure as text, or a dash if it is not defined."""
+    return format(value, form).removesuffix(".") if np.isfinite(value) else "\N{EN DASH}"

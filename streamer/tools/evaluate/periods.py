@@ -1,0 +1,104 @@
+"""Means over periods, and the figures that need them: completeness, and precision between sensors."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from streamer.formats.spool import Rows, rows_from
+from streamer.model.results import Floats, Integers
+
+_COMPLETE = 0.75
+"""A period counts if it has this share of the rows that its key's periods usually have, as the EPA asks."""
+_SAME_SITE = 0.75
+"""Two keys stand together if they share this much of the references of the one that has fewer."""
+
+
+class Periods(NamedTuple):
+    length: float
+    """In milliseconds."""
+    offset: float
+    """Of local standard time from UTC, so that a day begins at midnight and always has 24 hours."""
+
+    @classmethod
+    def of(cls, seconds: float, zone: tzinfo) -> "Periods":
+        local = datetime(2025, 1, 1, tzinfo=UTC).astimezone(zone)
+        standard = (local.utcoffset() or timedelta()) - (local.dst() or timedelta())
+        return cls(1000 * seconds, 1000 * standard.total_seconds())
+
+    def number(self, time: Floats) -> Floats:
+        return (time + self.offset) // self.length
+
+    def start(self, number: Floats) -> Floats:
+        return number * self.length - self.offset
+
+
+def group_by(*columns: np.ndarray) -> tuple[Integers, Integers]:
+    """The first row of each distinct combination, in sorted order, and the group of each row."""
+    order = np.lexsort(columns[::-1])
+    first = np.arange(len(order)) == 0
+    for column in columns:
+        first[1:] |= column[order[1:]] != column[order[:-1]]
+    group = np.empty(len(order), np.int64)
+    group[order] = np.cumsum(first) - 1
+    return order[first], group
+
+
+def period_means(points: Rows, period: Floats, names: tuple[str, ...]) -> Rows:
+    """The means of some fields for each key and complete period, sorted by both."""
+    first, group = group_by(points["slot"], period)
+    count, slots = np.bincount(group), points["slot"][first]
+    means = {name: np.bincount(group, points[name]) / count for name in names}
+    complete = count >= _COMPLETE * _median_of_key(slots, count)
+    return rows_from(slot=slots, period=period[first], **means)[complete]
+
+
+def completeness(readings: Rows, periods: Periods, keys: int) -> tuple[Floats, Floats]:
+    """For each key, its complete periods of readings, and how many lie between its first and its last.
+
+    A sensor that reports less often than once a period is expected only as often as it usually reports.
+    """
+    complete = period_means(readings, periods.number(readings["time"]), ())
+    slots, gaps = complete["slot"], np.diff(complete["period"])
+    same = slots[1:] == slots[:-1]
+    owners, gaps = slots[1:][same], gaps[same]
+    found = np.bincount(slots, minlength=keys).astype(np.float64)
+    expected = np.bincount(owners, gaps / _median_of_key(owners, gaps), keys) + (found > 0)
+    return found, np.maximum(expected, found)
+
+
+def colocated(points: Rows, keys: int) -> Integers:
+    """A number for each key, shared by the keys that have the same references at the same times."""
+    points = points[np.lexsort((points["slot"], points["y"], points["time"]))]
+    slots = points["slot"]
+    same = (np.diff(points["time"]) == 0) & (np.diff(points["y"]) == 0)
+    shared = coo_array((np.ones(same.sum()), (slots[:-1][same], slots[1:][same])), (keys, keys))
+    shared.sum_duplicates()
+    count = np.bincount(slots, minlength=keys)
+    shared.data *= shared.data >= _SAME_SITE * np.minimum(count[shared.row], count[shared.col])
+    shared.eliminate_zeros()
+    sites: Integers = connected_components(shared, directed=False)[1]
+    return sites
+
+
+def precision(means: Rows, sites: Integers, name: str) -> dict[str, float]:
+    """The EPA's SD and CV between co-located sensors, over the periods in which they all reported."""
+    site = sites[means["slot"]]
+    _, group = group_by(site, means["period"])
+    together = np.bincount(group)[group]
+    most = np.zeros(len(sites), np.int64)
+    np.maximum.at(most, site, together)
+    concurrent = (together > 1) & (together == most[site])
+    if not concurrent.any():
+        return {"sd": np.nan, "cv": np.nan}
+    deviations = means[name] - np.bincount(group, means[name])[group] / together
+    sd = float(np.sqrt(np.sum(deviations[concurrent] ** 2) / (concurrent.sum() - 1)))
+    return {"sd": sd, "cv": float(sd / abs(means[name][concurrent].mean()))}
+
+
+def _median_of_key(slots: Integers, values: np.ndarray) -> np.ndarray:
+    """For each row, the upper median of its key's values. The slots are sorted."""
+    middle = (np.searchsorted(slots, slots) + np.searchsorted(slots, slots, "right")) // 2
+    return values[np.lexsort((values, slots))][middle]
