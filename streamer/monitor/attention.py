@@ -6,13 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.model.results import CHANGED, OK, STALE, WARMING_UP, Floats
+from streamer.model.results import CHANGED, DISPUTED, OK, STALE, STUCK, WARMING_UP, Floats
 from streamer.model.spec import ModelSpec
 
 Columns = Mapping[str, NDArray[Any]]
+Flags = NDArray[np.bool_]
 
-REASONS = ("coverage_lost", "needs_recalibration", "silent", "changed")
-"""Gravest first: an interval that lies is worse than one that is honestly wide."""
+REASONS = (
+    "stuck",
+    "disputed",
+    "coverage_lost",
+    "split",
+    "needs_recalibration",
+    "uncalibrated",
+    "silent",
+    "changed",
+)
+"""Gravest first: a value that is wrong is worse than one that is honestly uncertain, or missing."""
 
 _CHANGE_SHOWN_MS = 86_400_000
 _FEWEST_REFERENCES = 30
@@ -24,41 +34,52 @@ _LEVEL_STEP = 4096.0
 """Above the span of log2 over all floats, so that no error outweighs a level."""
 
 
-def find_reasons(
-    summary: Columns, silent: NDArray[np.bool_], spec: ModelSpec
-) -> dict[str, NDArray[np.bool_]]:
-    status, settled = summary["status"], summary["n"] >= _FEWEST_REFERENCES
-    if spec.tolerance is None:
-        too_wide = _starved(summary, spec) | summary["failed"]
-    else:
-        too_wide = summary["half_width"] > spec.tolerance
+def find_reasons(summary: Columns, silent: Flags, split: Flags, spec: ModelSpec) -> dict[str, Flags]:
+    """For each of `REASONS`, the keys for which it holds."""
+    status = summary["status"]
+    stuck = status == STUCK
+    disputed = ((status == DISPUTED) | summary["failed"]) & ~stuck
+    # A fault also spoils the coverage and widens the interval, which are then no news.
+    working = ~(stuck | disputed)
+    too_wide = _starved(summary, spec) if spec.tolerance is None else summary["half_width"] > spec.tolerance
+    settled = summary["n"] >= _FEWEST_REFERENCES
+    being_taught = summary["last_reference_time"] >= summary["last_reading_time"]
     since_change = summary["last_reading_time"] - summary["last_change_time"]
     return {
-        "coverage_lost": settled & (summary["recent_coverage"] < spec.level - _COVERAGE_SHORTFALL),
-        "needs_recalibration": (status == STALE) | (too_wide & (status != WARMING_UP)),
+        "stuck": stuck,
+        "disputed": disputed,
+        "coverage_lost": working & settled & (summary["recent_coverage"] < spec.level - _COVERAGE_SHORTFALL),
+        "split": split,
+        "needs_recalibration": working & ((status == STALE) | (too_wide & (status != WARMING_UP))),
+        "uncalibrated": (status == WARMING_UP) & np.isnan(summary["mean"]) & ~being_taught,
         "silent": silent,
         "changed": (status == CHANGED) | (since_change < _CHANGE_SHOWN_MS),
     }
 
 
-def _starved(summary: Columns, spec: ModelSpec) -> NDArray[np.bool_]:
-    """Wide for want of references, and not for having just begun or for one unusual reading."""
+def lacks_references(summary: Columns) -> Flags:
+    """Whether a key has sent more than a few readings since its last reference, or has never had one."""
     unreferenced = (summary["last_reading_time"] - summary["last_reference_time"]) / 1000
-    starved: NDArray[np.bool_] = (
+    lacking: Flags = ~(unreferenced <= _UNREFERENCED_READINGS * summary["reading_interval"])
+    return lacking
+
+
+def _starved(summary: Columns, spec: ModelSpec) -> Flags:
+    """Whether the interval is wide for want of references, and not for a young key or an unusual reading."""
+    starved: Flags = (
         (summary["predictive_std"] > _WIDENING * summary["noise_std"])
         & (summary["n"] >= len(spec.terms) + _SPARE_REFERENCES)
         & (summary["status"] == OK)
-        & ~(unreferenced <= _UNREFERENCED_READINGS * summary["reading_interval"])
+        & lacks_references(summary)
     )
     return starved
 
 
 def rank(columns: Columns) -> Floats:
     """Higher for more need: by reason, then by a status other than ok, then by log2 of the error."""
-    level = np.zeros(len(columns["status"]))
-    for reason in REASONS:
-        level = 2 * level + columns[reason]
-    level = 2 * level + (columns["status"] != OK)
+    level = np.zeros(len(columns["status"]), np.uint16)
+    for flags in (*(columns[reason] for reason in REASONS), columns["status"] != OK):
+        level = 2 * level + flags
     error = np.fmax(np.fmax(columns["predictive_std"], columns["recent_error"]), np.finfo(float).tiny)
     scores: Floats = level * _LEVEL_STEP + np.log2(np.fmin(error, np.finfo(float).max))
     return scores

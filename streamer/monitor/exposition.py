@@ -1,133 +1,146 @@
-"""A board in Prometheus's text format. This runs on the thread of the request, from copies alone."""
+"""The metrics in Prometheus's text format. This runs on the thread of the request, from copies alone."""
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import prometheus_client
 
+from streamer.engine.join import OUTCOMES
 from streamer.formats.columns import REASONS as REJECT_REASONS
 from streamer.model.results import STATUSES
 from streamer.monitor import metrics
 from streamer.monitor.attention import REASONS
-from streamer.monitor.board import Board, Histogram
 from streamer.monitor.census import Census
 from streamer.monitor.metrics import Metric
+from streamer.monitor.observer import Monitor
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_OUTCOMES = ("learned", "sparse", "unmatched", "repeated", "late")
+MOST_SITES = 500
 
-Family = prometheus_client.Metric
+
+class Buckets(NamedTuple):
+    """The value of a histogram."""
+
+    cumulative: tuple[int, ...]
+    total: float
+
+
 Sample = tuple[Any, ...]
-"""Its labels' values, and then its own."""
+"""The values of a metric's labels, and then its own value: a number or `Buckets`."""
+Samples = Iterator[tuple[Metric, Sequence[Sample]]]
 
 
-def expose(board: Board) -> bytes:
-    scrape, registry = _Scrape(board), prometheus_client.CollectorRegistry()
-    registry.register(scrape)
+def expose(monitor: Monitor) -> bytes:
+    by_metric: dict[Metric, list[Sample]] = {metric: [] for metric in (*metrics.SERVICE, *metrics.FLEET, *metrics.KEY)}
+
+    def add(target: str, found: Samples) -> None:
+        for metric, samples in found:
+            # NaN, which stands for a figure that is not defined, is the one value that differs from itself.
+            by_metric[metric] += [(target, *sample) for sample in samples if sample[-1] == sample[-1]]
+
+    census = monitor.census
+    add("", _service(monitor))
+    for target in monitor.settings.by_target:
+        add(target, _fleet(census, target))
+        add(target, _keys(census, target))
+
+    registry = prometheus_client.CollectorRegistry()
     prometheus_client.ProcessCollector(registry=registry)
     parts = [prometheus_client.generate_latest(registry)]
-    for metric, samples in scrape.key_samples():
-        defined = tuple(sample for sample in samples if not math.isnan(sample[-1]))
-        parts.append(_text(board.settings.name, metric, defined))
-        time.sleep(0)  # These are long: let the loop have the interpreter without waiting for a switch.
+    for metric, samples in by_metric.items():
+        parts.append(_text(monitor.settings.name, metric, tuple(samples)))
+        time.sleep(0)  # Let the loop have the interpreter without waiting for a switch.
     return b"".join(parts)
 
 
-@lru_cache(maxsize=len(metrics.KEY))
-def _text(fleet: str, metric: Metric, samples: tuple[Sample, ...]) -> bytes:
-    """Spelling series is most of a scrape's cost, and a quiet fleet's change only in their ages."""
-    return prometheus_client.generate_latest(_OneFamily(_family(fleet, metric, samples)))
+def _service(monitor: Monitor) -> Samples:
+    store, health, partitions = monitor.store, monitor.health, monitor.partitions.values()
+    for metric, value in (
+        (metrics.EVENTS, store.events),
+        (metrics.SKIPPED, store.skipped),
+        (metrics.ABORTS, store.aborts),
+        (metrics.PARTITIONS, len(partitions)),
+        (metrics.HEALTHY, not health.why_unhealthy()),
+        (metrics.READY, not health.why_not_ready()),
+        (metrics.FAILING, health.failing_seconds),
+        (metrics.KEY_LIMIT, monitor.fullness),
+        (metrics.MONITOR_TIME, store.census_seconds),
+    ):
+        yield metric, [(value,)]
+    # A counter that first appears above zero shows no increase, so each label starts at zero.
+    yield metrics.REJECTS, list((dict.fromkeys(REJECT_REASONS, 0) | store.rejects).items())
+    yield metrics.REFERENCES, list((dict.fromkeys(OUTCOMES, 0) | store.references).items())
+    yield metrics.LAG, [(*place, messages) for place, messages in store.lag.items()]
+    for metric, histogram in (
+        (metrics.LATENCY, store.latency),
+        (metrics.COMMIT_TIME, store.commit_time),
+        (metrics.RESTORE_TIME, store.restore_time),
+    ):
+        cumulative = accumulate(histogram.counts[bucket] for bucket in range(len(metric.bounds)))
+        yield metric, [(Buckets(tuple(cumulative), histogram.total),)]
 
 
-def _family(fleet: str, metric: Metric, samples: Iterable[Sample]) -> Family:
-    family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
-    for *labels, value in samples:
-        named = dict(zip(metric.labels, map(str, labels), strict=True))
-        family.add_sample(metric.name, {"fleet": fleet, **named}, value)
-    return family
+def _fleet(census: Census, target: str) -> Samples:
+    counts = census.counts(target)
+    yield metrics.KEYS, [(status, counts.statuses[status]) for status in STATUSES]
+    yield metrics.KEYS_IN_NEED, [(reason, counts.reasons[reason]) for reason in REASONS]
+    yield metrics.KEYS_FROZEN, [(counts.frozen,)]
+    for metric in metrics.DISTRIBUTIONS:
+        yield metric, [(Buckets(tuple(counts.buckets[metric.figure].tolist()), counts.sums[metric.figure]),)]
+
+    disputed = counts.disputed_at_site
+    sites = sorted(counts.at_site, key=lambda site: (-disputed[site], -counts.at_site[site]))[:MOST_SITES]
+    yield metrics.SITE_KEYS, [(site, counts.at_site[site]) for site in sites]
+    yield metrics.SITE_DISPUTED, [(site, disputed[site]) for site in sites]
+
+    if pool := census.pool(target):
+        yield metrics.POOL_KEYS, [(pool["keys"],)]
+        yield metrics.POOL_COEFFICIENT, list(zip(pool["terms"], pool["mean"], strict=True))
+        yield metrics.POOL_SPREAD, list(zip(pool["terms"], pool["spread"], strict=True))
 
 
-class _OneFamily(NamedTuple):
-    family: Family
+def _keys(census: Census, target: str) -> Samples:
+    shares = [share for name, share in census.shares.items() if name.target == target]
+    # By key, since a split key is in two partitions, and Prometheus refuses a series that comes twice.
+    sensors = {sensor["key"]: sensor for share in shares for sensor in share.shown.records()}.items()
+    curves = {key: (share.terms, known) for share in shares for key, known in share.coefficients.items()}
+    yield metrics.KEYS_SHOWN, [(len(sensors),)]
+    for metric in metrics.KEY_FIGURES:
+        yield metric, [(key, sensor[metric.figure]) for key, sensor in sensors]
+    yield metrics.KEY_STATUS, [(key, sensor["status"], 1) for key, sensor in sensors]
+    yield metrics.KEY_ATTENTION, [(key, each, 1) for key, sensor in sensors for each in sensor["attention"]]
+    yield metrics.KEY_FROZEN, [(key, 1) for key, sensor in sensors if sensor["frozen"]]
+    yield metrics.KEY_SITE, [(key, sensor["site"], 1) for key, sensor in sensors if sensor["site"]]
+    for key, (terms, known) in curves.items():
+        yield metrics.COEFFICIENT, [(key, *pair) for pair in zip(terms, known.mean, strict=True)]
+        yield metrics.STD_ERROR, [(key, *pair) for pair in zip(terms, known.std_error, strict=True)]
 
-    def collect(self) -> list[Family]:
+
+class _Collector(NamedTuple):
+    family: prometheus_client.Metric
+
+    def collect(self) -> list[prometheus_client.Metric]:
         return [self.family]
 
 
-class _Scrape:
-    def __init__(self, board: Board) -> None:
-        self._board, self._census = board, board.census
-
-    def collect(self) -> Iterator[Family]:
-        yield from self._service()
-        yield from self._fleet(self._census)
-
-    def _service(self) -> Iterator[Family]:
-        board, totals = self._board, self._board.totals
-        for metric, value in (
-            (metrics.EVENTS, totals.events),
-            (metrics.SKIPPED, totals.skipped),
-            (metrics.ABORTS, board.aborts),
-            (metrics.PARTITIONS, len(board.watches)),
-            (metrics.HEALTHY, board.healthy),
-            (metrics.READY, board.ready),
-            (metrics.MONITOR_TIME, board.monitor_seconds),
-        ):
-            yield self._family(metric, [(value,)])
-        # A counter that first appears above zero shows no increase, so each reason starts at zero.
-        yield self._family(metrics.REJECTS, (dict.fromkeys(REJECT_REASONS, 0) | totals.rejects).items())
-        yield self._family(metrics.REFERENCES, (dict.fromkeys(_OUTCOMES, 0) | totals.references).items())
-        yield self._family(metrics.LAG, [(*place, messages) for place, messages in board.lag.items()])
-        yield self._histogram(metrics.LATENCY, board.latency)
-        yield self._histogram(metrics.COMMIT_TIME, board.commit_time)
-        yield self._histogram(metrics.RESTORE_TIME, board.restore_time)
-
-    def _fleet(self, census: Census) -> Iterator[Family]:
-        counts = census.counts()
-        yield self._family(metrics.KEYS, [(status, counts.statuses[status]) for status in STATUSES])
-        yield self._family(metrics.KEYS_IN_NEED, [(reason, counts.reasons[reason]) for reason in REASONS])
-        yield self._family(
-            metrics.KEYS_SHOWN, [(sum(len(each.shown.keys) for each in census.shares.values()),)]
-        )
-        for metric in metrics.DISTRIBUTIONS:
-            yield self._buckets(metric, counts.buckets[metric.figure].tolist())
-
-    def key_samples(self) -> Iterator[tuple[Metric, list[Sample]]]:
-        shares = self._census.shares.values()
-        sensors = [sensor for share in shares for sensor in share.shown.records()]
-        for metric in metrics.KEY_FIGURES:
-            yield metric, [(sensor["key"], sensor[metric.figure]) for sensor in sensors]
-        yield metrics.KEY_STATUS, [(sensor["key"], sensor["status"], 1) for sensor in sensors]
-        needs = [(sensor["key"], reason, 1) for sensor in sensors for reason in sensor["attention"]]
-        yield metrics.KEY_ATTENTION, needs
-        terms, means, errors = self._board.settings.spec.terms, [], []
-        for share in shares:
-            for key, known in share.coefficients.items():
-                means += [(key, *pair) for pair in zip(terms, known.mean, strict=True)]
-                errors += [(key, *pair) for pair in zip(terms, known.std_error, strict=True)]
-        yield metrics.COEFFICIENT, means
-        yield metrics.STD_ERROR, errors
-
-    def _family(self, metric: Metric, samples: Iterable[Sample]) -> Family:
-        return _family(self._board.settings.name, metric, samples)
-
-    def _buckets(self, metric: Metric, cumulative: Iterable[int]) -> Family:
-        family = self._family(metric, [])
-        for bound, count in zip(metric.bounds, cumulative, strict=True):
-            labels = {
-                "fleet": self._board.settings.name,
-                "le": "+Inf" if math.isinf(bound) else str(float(bound)),
-            }
-            family.add_sample(f"{metric.name}_bucket", labels, count)
-        return family
-
-    def _histogram(self, metric: Metric, histogram: Histogram) -> Family:
-        cumulative = list(accumulate(histogram.counts[bucket] for bucket in range(len(metric.bounds))))
-        family = self._buckets(metric, cumulative)
-        family.add_sample(f"{metric.name}_count", {"fleet": self._board.settings.name}, cumulative[-1])
-        family.add_sample(f"{metric.name}_sum", {"fleet": self._board.settings.name}, histogram.total)
-        return family
+@lru_cache(maxsize=len(metrics.SERVICE) + len(metrics.FLEET) + len(metrics.KEY))
+def _text(fleet: str, metric: Metric, samples: Iterable[Sample]) -> bytes:
+    """Writing the text is most of a scrape's cost, and a quiet fleet's changes only in its ages."""
+    family = prometheus_client.Metric(metric.name.removesuffix("_total"), metric.help, metric.kind)
+    for target, *values, value in samples:
+        labels = {"fleet": fleet, **dict(zip(metric.labels, map(str, values), strict=True))}
+        if target:
+            labels["target"] = target
+        if isinstance(value, Buckets):
+            for bound, count in zip(metric.bounds, value.cumulative, strict=True):
+                edge = "+Inf" if math.isinf(bound) else str(float(bound))
+                family.add_sample(f"{metric.name}_bucket", {**labels, "le": edge}, count)
+            family.add_sample(f"{metric.name}_count", labels, value.cumulative[-1])
+            family.add_sample(f"{metric.name}_sum", labels, value.total)
+        else:
+            family.add_sample(metric.name, labels, value)
+    return prometheus_client.generate_latest(_Collector(family))

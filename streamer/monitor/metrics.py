@@ -4,17 +4,19 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from streamer.monitor.attention import REASONS
-from streamer.settings import Settings
+import numpy as np
+
+from streamer.model.results import Integers
+from streamer.monitor.attention import REASONS, Columns
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    kind: Literal["counter", "gauge", "histogram", "gaugehistogram"]
+    kind: Literal["counter", "gauge", "histogram"]
     help: str
     labels: tuple[str, ...] = ()
-    """Besides `fleet`, which every series has."""
+    """Besides `fleet`, which every series has, and `target`."""
     figure: str = ""
     """The column of a key's summary that it shows."""
     bounds: tuple[float, ...] = ()
@@ -50,14 +52,16 @@ RESTORE_TIME = Metric(
     "streamer_restore_seconds", "histogram", "Time to restore a partition.", bounds=_DURATIONS
 )
 PARTITIONS = Metric("streamer_partitions", "gauge", "Partitions whose keys this worker holds.")
-HEALTHY = Metric("streamer_healthy", "gauge", "1 unless the loop is stuck, as /healthz.")
+HEALTHY = Metric("streamer_healthy", "gauge", "1 unless the worker is stuck or cannot commit, as /healthz.")
+FAILING = Metric("streamer_failing_seconds", "gauge", "How long the worker has been unable to commit, or 0.")
+KEY_LIMIT = Metric("streamer_key_limit_ratio", "gauge", "How full the fullest partition is, by input.max_keys.")
 READY = Metric("streamer_ready", "gauge", "1 once joined and restored, as /readyz.")
 MONITOR_TIME = Metric(
     "streamer_monitor_seconds_total", "counter", "Processor time that the loop spent on summaries."
 )
 SERVICE = (
     *(EVENTS, SKIPPED, REJECTS, REFERENCES, ABORTS, LAG, LATENCY, COMMIT_TIME, RESTORE_TIME),
-    *(PARTITIONS, HEALTHY, READY, MONITOR_TIME),
+    *(PARTITIONS, HEALTHY, READY, FAILING, KEY_LIMIT, MONITOR_TIME),
 )
 
 # figure, the end of its metrics' names, meaning, buckets
@@ -81,12 +85,26 @@ KEYS = Metric("streamer_keys", "gauge", "Keys, by the status of their last readi
 KEYS_IN_NEED = Metric("streamer_attention_keys", "gauge", "Keys that need attention.", ("reason",))
 KEYS_SHOWN = Metric("streamer_shown_keys", "gauge", "Keys that have series of their own.")
 DISTRIBUTIONS = tuple(
-    Metric(f"streamer_fleet_{name}", "gaugehistogram", f"{meaning}, over all keys.", (), figure, bounds)
+    Metric(f"streamer_fleet_{name}", "histogram", f"{meaning}, over all keys.", (), figure, bounds)
     for figure, name, meaning, bounds in _FIGURES
 )
-FLEET = (KEYS, KEYS_IN_NEED, KEYS_SHOWN, *DISTRIBUTIONS)
+KEYS_FROZEN = Metric("streamer_frozen_keys", "gauge", "Keys whose learning is stopped.")
+SITE_KEYS = Metric("streamer_site_keys", "gauge", "Keys whose last reading was at this site.", ("site",))
+SITE_DISPUTED = Metric("streamer_site_disputed_keys", "gauge", "Those of them that are disputed.", ("site",))
+POOL_KEYS = Metric("streamer_pool_keys", "gauge", "Keys from which the fleet's curve was estimated.")
+POOL_COEFFICIENT = Metric("streamer_pool_coefficient", "gauge", "A coefficient of the fleet's curve.", ("term",))
+POOL_SPREAD = Metric("streamer_pool_spread", "gauge", "Its standard deviation between sensors.", ("term",))
+FLEET = (
+    *(KEYS, KEYS_IN_NEED, KEYS_FROZEN, KEYS_SHOWN, SITE_KEYS, SITE_DISPUTED),
+    *(POOL_KEYS, POOL_COEFFICIENT, POOL_SPREAD, *DISTRIBUTIONS),
+)
 
 KEY_FIGURES = (
+    Metric("streamer_key_value", "gauge", "The last calibrated value.", ("key",), "mean"),
+    Metric("streamer_key_lower", "gauge", "The lower end of its interval.", ("key",), "lower"),
+    Metric("streamer_key_upper", "gauge", "The upper end of its interval.", ("key",), "upper"),
+    Metric("streamer_key_last_reference", "gauge", "The value of the last reference.", ("key",), "last_reference"),
+    Metric("streamer_key_correction", "gauge", "The last value, less what the coefficients give.", ("key",), "correction"),
     *(
         Metric(f"streamer_key_{name}", "gauge", f"{meaning}.", ("key",), figure)
         for figure, name, meaning, _ in _FIGURES
@@ -101,21 +119,22 @@ KEY_ATTENTION = Metric(
 )
 COEFFICIENT = Metric("streamer_key_coefficient", "gauge", "A coefficient's posterior mean.", ("key", "term"))
 STD_ERROR = Metric("streamer_key_coefficient_std_error", "gauge", "Its standard error.", ("key", "term"))
-KEY = (*KEY_FIGURES, KEY_STATUS, KEY_ATTENTION, COEFFICIENT, STD_ERROR)
+KEY_FROZEN = Metric("streamer_key_frozen", "gauge", "1 while the key is frozen.", ("key",))
+KEY_SITE = Metric("streamer_key_site", "gauge", "1 for the site of the last reading.", ("key", "site"))
+KEY = (*KEY_FIGURES, KEY_STATUS, KEY_ATTENTION, KEY_FROZEN, KEY_SITE, COEFFICIENT, STD_ERROR)
 
 
-def keys_to_show(settings: Settings) -> int:
-    """How many keys fit in `http.max_key_series`, even if each has every reason for attention."""
-    return settings.http.max_key_series // (
-        len(KEY_FIGURES) + 1 + len(REASONS) + 2 * len(settings.spec.terms)
-    )
+def series_of_keys(columns: Columns, terms: int) -> Integers:
+    """How many series each of these keys would have, at most."""
+    flags = [columns["frozen"], columns["site"].astype(bool), *(columns[reason] for reason in REASONS)]
+    series: Integers = len(KEY_FIGURES) + 1 + 2 * terms + np.sum(flags, axis=0)
+    return series
 
 
 def markdown() -> str:
     """The table in docs/monitoring.md."""
-    kinds = {"gaugehistogram": "buckets"}
     rows = [
-        f"| `{each.name}` | {kinds.get(each.kind, each.kind)} | {', '.join(each.labels)} | {each.help} |"
+        f"| `{each.name}` | {each.kind} | {', '.join(each.labels)} | {each.help} |"
         for each in (*KEY, *FLEET, *SERVICE)
     ]
     return "\n".join(["| metric | type | labels | meaning |", "|---|---|---|---|", *rows])

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.formats.columns import Readings
 from streamer.model.compiled import kernel
 from streamer.model.results import Floats, Integers, Predictions
 
@@ -15,6 +14,7 @@ COLUMNS = ("time", "y", "mean", "lower", "upper")
 DEPTH = 120
 _BYTES = 16 << 20
 _LEADING = len(COLUMNS)
+_READINGS, _REFERENCES = 0, 1
 
 Owner = tuple[int, int, str | None]
 """Partition, slot and key: a slot may pass to another key."""
@@ -22,11 +22,12 @@ Evict = Callable[[int, int], None]
 
 
 class RecentReadings:
-    """A pool of rings. Each has a key's last readings and, as they may be rare, its last references."""
+    """A pool of ring buffers. Each has a key's last readings and, as they may be rare, its last references."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, pools: int = 1) -> None:
+        """`pools` is how many of these share the memory: one for each target."""
         width = _LEADING + features
-        self.capacity = _BYTES // (2 * DEPTH * width * 8)
+        self.capacity = max(2, _BYTES // (pools * 2 * DEPTH * width * 8))
         self._rows = np.zeros((self.capacity, 2, DEPTH, width))
         self._written = np.zeros((self.capacity, 2), np.int64)
         self._free = list(range(self.capacity))
@@ -55,10 +56,18 @@ class RecentReadings:
             self._free.append(self._claims.pop(owner)[0])
 
     def record(
-        self, rings: NDArray[np.int16], slots: Integers, readings: Readings, made: Predictions
+        self,
+        rings: NDArray[np.int16],
+        time: Floats,
+        x: Floats,
+        y: Floats,
+        made: Predictions,
+        *,
+        joined: bool = False,
     ) -> None:
-        leading = (readings.time, readings.y, made.mean, made.lower, made.upper)
-        _append(self._rows, self._written, rings, slots, readings.x, *leading)
+        """Append each event to its ring, unless that is -1. A `joined` reference is not a reading."""
+        columns = (np.require(each, np.float64, "CAW") for each in (x, time, y, made.mean, made.lower, made.upper))
+        _append(self._rows, self._written, rings, _REFERENCES if joined else _READINGS, *columns)
 
     def read(self, ring: int) -> tuple[Floats, Floats]:
         """Copies of the readings and the references, oldest first."""
@@ -74,7 +83,7 @@ def _append(
     rows: Floats,
     written: Integers,
     rings: NDArray[np.int16],
-    slots: Integers,
+    first_kind: int,
     x: Floats,
     time: Floats,
     y: Floats,
@@ -82,11 +91,10 @@ def _append(
     lower: Floats,
     upper: Floats,
 ) -> None:
-    for event in range(len(slots)):
-        ring = rings[slots[event]]
+    for event, ring in enumerate(rings):
         if ring < 0:
             continue
-        for kind in range(1 if np.isnan(y[event]) else 2):
+        for kind in range(first_kind, _REFERENCES if np.isnan(y[event]) else _REFERENCES + 1):
             place = written[ring, kind] % DEPTH
             written[ring, kind] += 1
             for column, value in enumerate((time[event], y[event], mean[event], lower[event], upper[event])):

@@ -30,6 +30,8 @@ class ListeningClock:
 
     def __init__(self, now: float) -> None:
         self.seconds = 0.0
+        self.caught_up = True
+        """Whether the unread input is no more than a few seconds' work."""
         self._ticked = now
         self._recent_work = 0.0
 
@@ -39,12 +41,13 @@ class ListeningClock:
     def tick(self, now: float, ready: bool, lag: int) -> None:
         elapsed, self._ticked = now - self._ticked, now
         self._recent_work /= 1 + elapsed / _CAUGHT_UP_WITHIN
-        if ready and lag <= self._recent_work:
+        self.caught_up = lag <= self._recent_work
+        if ready and self.caught_up:
             self.seconds += min(elapsed, _LONGEST_TICK)
 
 
 def learn_pauses(pause: Floats, longest: Floats, usual: Floats) -> tuple[Floats, Floats]:
-    """The longest recent pause in arrivals, and the longest to come twice: one outage is no habit."""
+    """Update the longest recent pause, and the usual one: the longest to come twice, as an outage does not."""
     fading = pause / _PAUSE_MEMORY
     return np.fmax(longest - fading, pause), np.fmax(usual - fading, np.minimum(longest, pause))
 
@@ -56,16 +59,24 @@ def fleet_time(clocks: Floats) -> float:
 
 
 def judge_silence(
-    unheard: Floats, longest_pause: Floats, usual_pause: Floats, behind_fleet: Floats, interval: Floats
+    *,
+    since_arrival: Floats,
+    unheard: Floats,
+    longest_pause: Floats,
+    usual_pause: Floats,
+    behind_fleet: Floats,
+    interval: Floats,
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Seconds since each key's last reading, and whether that is too long.
 
-    `unheard` and the pauses are by the listening clock; `behind_fleet` and `interval` by event time.
+    `since_arrival` is by the wall clock, `unheard` and the pauses are by the listening clock, and
+    `behind_fleet` and `interval` are by event time.
     """
     # A pause that the key's own cadence explains need not come twice to be believed.
     expected_pause = np.fmax(usual_pause, np.minimum(longest_pause, interval))
     overdue = unheard > np.fmax(PATIENCE * expected_pause, SHORTEST_SILENCE)
-    age = np.where(overdue, np.fmax(behind_fleet, unheard), unheard)
+    age = np.fmax(since_arrival, unheard)
+    age = np.where(overdue, np.fmax(behind_fleet, age), age)
     by_arrival = np.where(np.isnan(usual_pause), SLOWEST_INTERVAL, usual_pause)
     cadence = np.where(np.isnan(interval), by_arrival, interval)
     return age, overdue & (age > PATIENCE * cadence)
