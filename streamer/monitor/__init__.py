@@ -10,7 +10,6 @@ from contextlib import contextmanager
 
 from streamer.monitor.observer import Monitor
 from streamer.monitor.server import serve
-from streamer.monitor.workers import watching_for_split_keys
 from streamer.settings import Settings
 
 __all__ = ["Monitor", "monitoring"]
@@ -20,5 +19,5 @@ __all__ = ["Monitor", "monitoring"]
 def monitoring(settings: Settings) -> Iterator[Monitor]:
     """Serve a new monitor at `[http]` while the block runs. Give it to the loop as an observer."""
     monitor = Monitor(settings)
-    with serve(monitor), watching_for_split_keys(monitor):
+    with serve(monitor):
         yield monitor

@@ -38,9 +38,13 @@ class KeyCounts:
     at_site: Counter[str] = field(default_factory=Counter)
     disputed_at_site: Counter[str] = field(default_factory=Counter)
     buckets: dict[str, Integers] = field(
-        default_factory=lambda: {each.figure: np.zeros(len(each.bounds), int) for each in metrics.DISTRIBUTIONS}
+        default_factory=lambda: {
+            each.figure: np.zeros(len(each.bounds), int) for each in metrics.DISTRIBUTIONS
+        }
     )
-    sums: dict[str, float] = field(default_factory=lambda: {each.figure: 0.0 for each in metrics.DISTRIBUTIONS})
+    sums: dict[str, float] = field(
+        default_factory=lambda: {each.figure: 0.0 for each in metrics.DISTRIBUTIONS}
+    )
 
     def count(self, columns: Columns, *, with_sites: bool) -> None:
         by_status = np.bincount(columns["status"], minlength=len(STATUSES)).tolist()
@@ -103,7 +107,9 @@ class Census:
     number: int = 0
 
     def of_partitions(self, numbers: Collection[int]) -> "Census":
-        return replace(self, shares={name: each for name, each in self.shares.items() if name.partition in numbers})
+        return replace(
+            self, shares={name: each for name, each in self.shares.items() if name.partition in numbers}
+        )
 
     def counts(self, target: str | None = None) -> KeyCounts:
         """Of one target, or of all: a key then counts once for each of its targets."""
@@ -141,7 +147,9 @@ def take_census(
             choice.consider(table, sensors)
             yield
         if table.name in previous.shares:
-            choice.consider(table, table.assess_now(previous.shares[table.name].shown.keys, moment), _INCUMBENT)
+            choice.consider(
+                table, table.assess_now(previous.shares[table.name].shown.keys, moment), _INCUMBENT
+            )
         if http.pinned_keys:
             choice.consider(table, table.assess_now(http.pinned_keys, moment), _PINNED)
         yield
@@ -155,7 +163,14 @@ def take_census(
 
     coefficients = yield from _work_out_coefficients(shown, previous)
     shares = {
-        each.name: Share(each.calibrator.spec.terms, counts[each], listed[each], shown[each], coefficients[each], _pool(each))
+        each.name: Share(
+            each.calibrator.spec.terms,
+            counts[each],
+            listed[each],
+            shown[each],
+            coefficients[each],
+            _pool(each),
+        )
         for each in tables
     }
     return Census(shares, moment, previous.number + 1)

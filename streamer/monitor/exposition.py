@@ -35,7 +35,9 @@ Samples = Iterator[tuple[Metric, Sequence[Sample]]]
 
 
 def expose(monitor: Monitor) -> bytes:
-    by_metric: dict[Metric, list[Sample]] = {metric: [] for metric in (*metrics.SERVICE, *metrics.FLEET, *metrics.KEY)}
+    by_metric: dict[Metric, list[Sample]] = {
+        metric: [] for metric in (*metrics.SERVICE, *metrics.FLEET, *metrics.KEY)
+    }
 
     def add(target: str, found: Samples) -> None:
         for metric, samples in found:

@@ -54,7 +54,9 @@ RESTORE_TIME = Metric(
 PARTITIONS = Metric("streamer_partitions", "gauge", "Partitions whose keys this worker holds.")
 HEALTHY = Metric("streamer_healthy", "gauge", "1 unless the worker is stuck or cannot commit, as /healthz.")
 FAILING = Metric("streamer_failing_seconds", "gauge", "How long the worker has been unable to commit, or 0.")
-KEY_LIMIT = Metric("streamer_key_limit_ratio", "gauge", "How full the fullest partition is, by input.max_keys.")
+KEY_LIMIT = Metric(
+    "streamer_key_limit_ratio", "gauge", "How full the fullest partition is, by input.max_keys."
+)
 READY = Metric("streamer_ready", "gauge", "1 once joined and restored, as /readyz.")
 MONITOR_TIME = Metric(
     "streamer_monitor_seconds_total", "counter", "Processor time that the loop spent on summaries."
@@ -92,7 +94,9 @@ KEYS_FROZEN = Metric("streamer_frozen_keys", "gauge", "Keys whose learning is st
 SITE_KEYS = Metric("streamer_site_keys", "gauge", "Keys whose last reading was at this site.", ("site",))
 SITE_DISPUTED = Metric("streamer_site_disputed_keys", "gauge", "Those of them that are disputed.", ("site",))
 POOL_KEYS = Metric("streamer_pool_keys", "gauge", "Keys from which the fleet's curve was estimated.")
-POOL_COEFFICIENT = Metric("streamer_pool_coefficient", "gauge", "A coefficient of the fleet's curve.", ("term",))
+POOL_COEFFICIENT = Metric(
+    "streamer_pool_coefficient", "gauge", "A coefficient of the fleet's curve.", ("term",)
+)
 POOL_SPREAD = Metric("streamer_pool_spread", "gauge", "Its standard deviation between sensors.", ("term",))
 FLEET = (
     *(KEYS, KEYS_IN_NEED, KEYS_FROZEN, KEYS_SHOWN, SITE_KEYS, SITE_DISPUTED),
@@ -103,8 +107,16 @@ KEY_FIGURES = (
     Metric("streamer_key_value", "gauge", "The last calibrated value.", ("key",), "mean"),
     Metric("streamer_key_lower", "gauge", "The lower end of its interval.", ("key",), "lower"),
     Metric("streamer_key_upper", "gauge", "The upper end of its interval.", ("key",), "upper"),
-    Metric("streamer_key_last_reference", "gauge", "The value of the last reference.", ("key",), "last_reference"),
-    Metric("streamer_key_correction", "gauge", "The last value, less what the coefficients give.", ("key",), "correction"),
+    Metric(
+        "streamer_key_last_reference", "gauge", "The value of the last reference.", ("key",), "last_reference"
+    ),
+    Metric(
+        "streamer_key_correction",
+        "gauge",
+        "The last value, less what the coefficients give.",
+        ("key",),
+        "correction",
+    ),
     *(
         Metric(f"streamer_key_{name}", "gauge", f"{meaning}.", ("key",), figure)
         for figure, name, meaning, _ in _FIGURES

@@ -19,6 +19,7 @@ from streamer.monitor.recent import RecentReadings
 from streamer.monitor.service import Health, MetricsStore
 from streamer.monitor.silence import ListeningClock
 from streamer.monitor.table import KeyTable, TableId
+from streamer.monitor.workers import OtherWorkers
 from streamer.runtime.ports import Commit, Observer, Status
 from streamer.settings import Settings
 
@@ -61,11 +62,12 @@ class Monitor(Observer):
         self.store = MetricsStore()
         self.census = Census()
         self.histories = Histories()
+        self.others = OtherWorkers()
         self.listening = ListeningClock(clock())
         self.partitions: Mapping[int, Partition] = {}
         self.tables: Mapping[TableId, KeyTable] = {}
         self.split_keys: frozenset[str] = frozenset()
-        """Keys that more than one partition holds."""
+        """Keys that were also found in another partition."""
         self.fullness = 0.0
         """The keys of the fullest partition, as a share of its limit."""
         self.clock, self.wall_clock = clock, wall_clock
@@ -126,6 +128,7 @@ class Monitor(Observer):
         now = self.health.last_heartbeat = self.clock()
         elapsed, self.last_turn = now - self.last_turn, now
         self.health.receiving, self.store.lag = status.ready, dict(status.lag)
+        self.split_keys = status.split_keys
         self.listening.tick(now, status.ready and not self.health.failure, sum(status.lag.values()))
 
         pace = _UNCOUNTED if not self.counted else _BUSY if self._busy else _IDLE

@@ -66,7 +66,9 @@ class RecentReadings:
         joined: bool = False,
     ) -> None:
         """Append each event to its ring, unless that is -1. A `joined` reference is not a reading."""
-        columns = (np.require(each, np.float64, "CAW") for each in (x, time, y, made.mean, made.lower, made.upper))
+        columns = (
+            np.require(each, np.float64, "CAW") for each in (x, time, y, made.mean, made.lower, made.upper)
+        )
         _append(self._rows, self._written, rings, _REFERENCES if joined else _READINGS, *columns)
 
     def read(self, ring: int) -> tuple[Floats, Floats]:

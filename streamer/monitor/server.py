@@ -4,49 +4,51 @@ import errno
 import logging
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from ipaddress import ip_address
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
 from streamer.errors import ConfigurationError
 from streamer.monitor import api, exposition, page
-from streamer.monitor.board import Board
-from streamer.settings.http import HttpSettings
+from streamer.monitor.observer import Monitor
+from streamer.monitor.query import Elsewhere, Query, Refusal
+from streamer.monitor.service import Health
 
 log = logging.getLogger(__name__)
 
-_API = {
-    "/api/fleet": api.fleet,
-    "/api/keys": api.keys,
-    "/api/posterior": api.posterior,
-    "/api/predict": api.predict,
-    "/api/readings": api.readings,
+MOST_CONNECTIONS = 128
+_PROBES: dict[str, Callable[[Health], str | None]] = {
+    "/healthz": Health.why_unhealthy,
+    "/readyz": Health.why_not_ready,
+    "/livez": Health.why_stuck,
 }
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
-MOST_CONNECTIONS = 64
 
 
 class _Response(NamedTuple):
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
     status: HTTPStatus = HTTPStatus.OK
+    headers: Mapping[str, str] = {}
 
 
 @contextmanager
-def serve(board: Board, settings: HttpSettings) -> Iterator[str]:
-    """Serve the board while the block runs, and give its address."""
+def serve(monitor: Monitor) -> Iterator[None]:
+    """Serve the monitor while the block runs, and set its `url`."""
+    http = monitor.settings.http
     try:
-        server = _Server(board, settings)
+        server = _Server(monitor)
     except OSError as error:
         # On some other port Prometheus would not find this worker, and its alerts would never fire.
         cure = "check http.host and http.port"
@@ -55,61 +57,68 @@ def serve(board: Board, settings: HttpSettings) -> Iterator[str]:
                 "give each worker on a host its own http.port, such as STREAMER_HTTP__PORT=9465 (0 takes any)"
             )
         raise ConfigurationError(
-            f"cannot serve HTTP on {settings.host} port {settings.port}: {error.strerror}; {cure}"
+            f"cannot serve HTTP on {http.host} port {http.port}: {error.strerror}; {cure}"
         ) from None
     with server:
+        host = socket.getfqdn() if server.address.is_unspecified else http.host
+        own = f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}"
+        monitor.url = (http.url or own).rstrip("/")
         threading.Thread(target=server.serve_forever, args=(0.1,), name="http", daemon=True).start()
         try:
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            yield f"http://{host}:{server.server_address[1]}"
+            yield
         finally:
             server.shutdown()
 
 
-def _respond(board: Board, path: str, query: api.Query) -> _Response:
+def _respond(monitor: Monitor, path: str, query: Query) -> _Response:
     if path == "/metrics":
-        return _Response(exposition.expose(board), exposition.CONTENT_TYPE)
-    if path == "/healthz":
-        return _probe(board.healthy, "the loop is stuck")
-    if path == "/readyz":
-        return _probe(board.ready, "joining the group or restoring state")
-    if path in _API:
-        return _Response(msgspec.json.encode(_API[path](board, query)), "application/json")
+        return _Response(exposition.expose(monitor), exposition.CONTENT_TYPE)
+    if path in _PROBES:
+        why = _PROBES[path](monitor.health)
+        return (
+            _Response(f"{why}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
+            if why
+            else _Response(b"ok\n")
+        )
+    if path in api.PATHS:
+        return _json(api.PATHS[path](monitor, query))
     if path == "/":
-        return _Response(page.render(board, query).encode(), "text/html; charset=utf-8")
+        return _Response(page.render(monitor, query).encode(), "text/html; charset=utf-8")
     if path in page.ASSETS:
         return _Response(page.asset(path), page.ASSETS[path])
-    raise api.Refusal(
-        HTTPStatus.NOT_FOUND, f"no such path; try /, /metrics, /healthz, /readyz, {', '.join(_API)}"
-    )
+    raise Refusal(HTTPStatus.NOT_FOUND, f"no such path; try /, /metrics, {', '.join([*_PROBES, *api.PATHS])}")
 
 
-def _probe(passed: bool, failure: str) -> _Response:
-    return (
-        _Response(b"ok\n")
-        if passed
-        else _Response(f"{failure}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
-    )
-
-
-def _error(status: HTTPStatus, message: str) -> _Response:
-    return _Response(msgspec.json.encode({"error": message}), "application/json", status)
+def _json(body: object, status: HTTPStatus = HTTPStatus.OK, **headers: str) -> _Response:
+    return _Response(msgspec.json.encode(body), "application/json", status, headers)
 
 
 class _Server(ThreadingTCPServer):
+    """When it is full it closes its oldest connection, so slow clients cannot keep out a prompt one."""
+
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = MOST_CONNECTIONS
+    request_queue_size = 4 * MOST_CONNECTIONS
 
-    def __init__(self, board: Board, settings: HttpSettings) -> None:
-        self.board = board
-        self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        self._places = threading.BoundedSemaphore(MOST_CONNECTIONS)
-        super().__init__((settings.host, settings.port), _Handler)
+    def __init__(self, monitor: Monitor) -> None:
+        http = monitor.settings.http
+        self.monitor = monitor
+        self.address_family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
+        self._connections: dict[socket.socket, bool] = {}
+        """Oldest first, each with whether its answer is being made."""
+        self._lock = threading.Lock()
+        super().__init__((http.host, http.port), _Handler)
+        self.address = ip_address(self.socket.getsockname()[0])
 
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        """A connection over the limit is closed at once."""
-        return self._places.acquire(blocking=False)
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            if len(self._connections) >= MOST_CONNECTIONS:
+                oldest = min(self._connections, key=self._connections.__getitem__)
+                del self._connections[oldest]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
+            self._connections[request] = False
+        super().process_request(request, client_address)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
@@ -117,7 +126,29 @@ class _Server(ThreadingTCPServer):
         except ConnectionError:
             log.debug("%s hung up", client_address[0])
         finally:
-            self._places.release()
+            with self._lock:
+                self._connections.pop(request, None)
+
+    def mark(self, connection: socket.socket, *, answering: bool) -> None:
+        """A connection that waits for the server is closed only after all that wait for their clients."""
+        with self._lock:
+            if connection in self._connections:
+                self._connections[connection] = answering
+
+    def check_host(self, header: str | None) -> None:
+        """On loopback, refuse other names: a web site could point its own here, and so read the API."""
+        if header is None or not self.address.is_loopback:
+            return
+        http = self.monitor.settings.http
+        with suppress(ValueError):
+            name = urlsplit(f"//{header}").hostname or ""
+            if name in ("localhost", http.host.lower(), urlsplit(self.monitor.url).hostname):
+                return
+            if ip_address(name).is_loopback:
+                return
+        raise Refusal(
+            HTTPStatus.FORBIDDEN, "this Host is not served; to reach the worker by that name, set http.url"
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -127,32 +158,43 @@ class _Handler(BaseHTTPRequestHandler):
     sys_version = ""
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
+        self.server.mark(self.connection, answering=True)
+        path, _, text = self.path.partition("?")
+        query = dict(parse_qsl(text, keep_blank_values=True))
         try:
-            response = _respond(self.server.board, path, dict(parse_qsl(query, keep_blank_values=True)))
-        except api.Refusal as refusal:
-            response = _error(refusal.status, str(refusal))
+            self.server.check_host(self.headers["Host"])
+            response = _respond(self.server.monitor, path, query)
+        except Elsewhere as elsewhere:
+            body, location = (
+                {"error": str(elsewhere), "worker": elsewhere.worker},
+                f"{path}?{urlencode(query)}",
+            )
+            response = _json(body, elsewhere.status, Location=elsewhere.worker + location)
+        except Refusal as refusal:
+            response = _json({"error": str(refusal)}, refusal.status)
         except Exception:
             log.exception("cannot answer %r", path)
-            response = _error(
-                HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the worker's log has the cause"
-            )
+            body = {"error": "internal error; the worker's log has the cause"}
+            response = _json(body, HTTPStatus.INTERNAL_SERVER_ERROR)
+        self.server.mark(self.connection, answering=False)
         self._send(response)
 
     do_HEAD = do_GET
 
     def do_POST(self) -> None:
-        self._send(_error(HTTPStatus.METHOD_NOT_ALLOWED, "this API is read-only"), Allow="GET, HEAD")
+        self._send(
+            _json({"error": "this API is read-only"}, HTTPStatus.METHOD_NOT_ALLOWED, Allow="GET, HEAD")
+        )
 
     do_PUT = do_PATCH = do_DELETE = do_POST
 
     def log_message(self, format: str, *args: Any) -> None:
         log.debug("%r", format % args)
 
-    def _send(self, response: _Response, **extra: str) -> None:
+    def _send(self, response: _Response) -> None:
         self.send_response(response.status)
         described = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
-        for name, value in (_HEADERS | described | extra).items():
+        for name, value in {**_HEADERS, **described, **response.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":

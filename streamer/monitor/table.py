@@ -104,7 +104,9 @@ class KeyTable:
         for learned in effects.learned:
             if learned.target == target:
                 rings = columns["ring"][learned.slots]
-                self._recent.record(rings, learned.time, learned.x, learned.y, learned.predictions, joined=True)
+                self._recent.record(
+                    rings, learned.time, learned.x, learned.y, learned.predictions, joined=True
+                )
 
     def refresh(self) -> Iterator[None]:
         """Bring the outdated rows up to date, in short steps."""
@@ -199,7 +201,13 @@ class KeyTable:
                 columns[name] = np.zeros(size + size // 4, column.dtype)
                 columns[name][:old] = column[:old]
         fresh = dict.fromkeys((*_PAUSES, "last_reading_time"), np.nan)
-        for name, value in {**fresh, "heard": self._clock.seconds, "outdated": True, "ring": -1, "site": ""}.items():
+        for name, value in {
+            **fresh,
+            "heard": self._clock.seconds,
+            "outdated": True,
+            "ring": -1,
+            "site": "",
+        }.items():
             columns[name][old:size] = value
         for slot in range(old, min(size, old + self._recent.spare)):
             self._follow(slot)
@@ -219,7 +227,9 @@ class KeyTable:
             for name in _PAUSES:
                 columns[name][freed] = np.nan
         if calibrator.join:
-            columns["site"][slots] = calibrator.join.sites_of([calibrator.keys[slot] or "" for slot in slots.tolist()])
+            columns["site"][slots] = calibrator.join.sites_of(
+                [calibrator.keys[slot] or "" for slot in slots.tolist()]
+            )
 
     def _learn_pauses(self, slots: Integers) -> None:
         columns = self._columns

@@ -1,0 +1,68 @@
+"""What the page says: the meaning of each term, and advice that fits the cause."""
+
+from collections.abc import Mapping
+from typing import Any
+
+STATES = {
+    "stuck": "A feature that used to move no longer does, so the value cannot be trusted.",
+    "disputed": "References contradict the curve, and it is not yet settled which is right.",
+    "coverage_lost": "Too few recent references fell inside their intervals.",
+    "split": "Its readings arrive on two partitions, and each learns a calibration of its own.",
+    "needs_recalibration": "Its interval has grown too wide.",
+    "uncalibrated": "It sends readings, but has no calibration of any kind, so it publishes no value.",
+    "silent": "Its readings have stopped for much longer than is usual for it.",
+    "changed": "Its response changed abruptly within the last day.",
+    "ok": "Its last reading was calibrated as usual.",
+    "warming_up": "It has too few references yet for a trustworthy curve.",
+    "extrapolating": "Its last reading lay outside the range that it has learned from.",
+    "outlier": "Its last reference lay far from the prediction, and was given little weight.",
+    "stale": "Its last reference is too old for the curve to be relied on.",
+    "borrowed": "Its curve is the fleet's, or was set or copied, and no reference of its own has confirmed it.",
+    "frozen": "It has been told to stop learning. It is still scored against references, and still ages.",
+}
+
+TERMS = {
+    "Value": "The last calibrated value, in the reference's units.",
+    "Interval": "How far from the value a reference is expected to lie, at the model's level of confidence.",
+    "Error": "The root mean square error of recent predictions, each made before its reference was learned.",
+    "Coverage": "The share of recent references that fell inside their intervals.",
+    "Noise": "The standard deviation of references about the curve, which no calibration can remove.",
+    "Reference age": "The time since the last reference.",
+    "Reading age": "The time since the last reading.",
+    "Coefficient": "What a term is multiplied by. The terms add up to the lasting curve.",
+    "Standard error": "How uncertain a coefficient is.",
+    "Correction": "What the last value had on top of the lasting curve, from short-lived drift.",
+    "Spread": "How much a coefficient differs between the fleet's sensors, as a standard deviation.",
+    "Lag": "Messages that are waiting to be read.",
+}
+
+_ADVICE = {
+    "stuck": "Inspect the sensor and its wiring. Its curve is kept, and is used again once it recovers.",
+    "disputed": "Check the reference and the sensor: one of them is probably stuck, dead or misplaced.",
+    "coverage_lost": "Do not rely on its intervals. Look at the curve below for a bend or a shift.",
+    "split": "Make every producer use the same partitioner, or set input.key. Then reset this key.",
+    "uncalibrated": "Give it references, load coefficients with “streamer state set”, or turn on model.pool.",
+    "silent": "Check its power and its link, and whether its messages are being rejected.",
+    "changed": "If it was swapped, moved or serviced, nothing more is needed. Otherwise inspect it.",
+}
+_THAW = "It is frozen, so references do not narrow it. Run “streamer state thaw” to let it learn."
+
+
+def advise(sensor: Mapping[str, Any], reason: str) -> str:
+    """What to do about one of a sensor's reasons for attention. `sensor` is an answer of `/api/sensor`."""
+    if reason == "disputed" and sensor["site"]:
+        return (
+            f"If other sensors at {sensor['site']} are disputed too, check the reference. If not, the sensor."
+        )
+    if reason == "coverage_lost" and sensor["frozen"]:
+        return "It has drifted from its frozen curve. Run “streamer state thaw” to let it learn."
+    if reason != "needs_recalibration":
+        return _ADVICE[reason]
+    noise, spread = sensor["noise_std"] or 0.0, sensor["predictive_std"] or 0.0
+    if not sensor["lacks_references"] and 2 * noise**2 > spread**2:
+        return "References are arriving, and more will not help: the sensor is noisy. Clean or replace it."
+    if sensor["frozen"]:
+        return _THAW
+    if sensor["lacks_references"]:
+        return "It has had no reference for a while. Give it fresh ones."
+    return "References are arriving, but not at these readings. Collect some over this range."
