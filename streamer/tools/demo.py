@@ -1,14 +1,16 @@
-"""`streamer demo`: a simulated fleet through the real decoder, calibrator and monitor, with no broker."""
+"""`streamer demo`: a simulated fleet through the real decoder, loop and monitor, with no broker."""
 
 import contextlib
 import math
 import statistics
 import sys
-import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 from rich import box
 from rich.console import Console, Group
@@ -16,76 +18,114 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from streamer.engine.calibrator import Calibrator
-from streamer.formats.columns import Readings
-from streamer.formats.files import reading_messages
+from streamer.engine.effects import Effects
+from streamer.engine.partition import Partition
+from streamer.formats.decoding import decoder_for
 from streamer.formats.layout import Layout
-from streamer.formats.messages import MessageDecoder
+from streamer.formats.outgoing import reading_messages
+from streamer.formats.output import calibration_values
 from streamer.model.results import CHANGED, STATUSES, WARMING_UP, Predictions
-from streamer.monitor.board import Board
-from streamer.monitor.server import serve
+from streamer.monitor import monitoring
+from streamer.runtime.loop import Loop
+from streamer.runtime.ports import Commit, Delivery, Observer, Poll, Source, Store
 from streamer.settings import Settings, load_settings
 from streamer.tools.simulate import simulate
 
 SENSORS = 10
 READINGS_A_SECOND = 100
+SPEED = 36_000
+"""How much faster than real time the sensors' clocks run: each sends hourly, ten times a second."""
 
+_RECORDS_KEPT = 100
 _RECENT_REFERENCES = 30
 _TREND_LENGTH = 10
 # The model says `changed` for one reading only, which is too brief to see.
 _CHANGE_SHOWN_READINGS = 100
-_COLOURS = {"ok": "green", "warming_up": "dim", "changed": "bold red", "stale": "bold red"}
+_COLOURS = {
+    "ok": "green",
+    "warming_up": "dim",
+    "borrowed": "blue",
+    "changed": "bold red",
+    "stale": "bold red",
+}
 
 
 def demo(seconds: float | None, port: int | None) -> None:
     settings = load_settings(Path(__file__).with_suffix(".toml"))
-    http = settings.http if port is None else settings.http.model_copy(update={"port": port})
-    console, board, watch = Console(highlight=False), Board(settings), Watch()
-    with serve(board, http) as url, contextlib.suppress(KeyboardInterrupt):
-        console.print(f"Live page, API and metrics: {url}", markup=False, soft_wrap=True)
+    if port is not None:
+        settings.http = settings.http.model_copy(update={"port": port})
+    console, scoreboard = Console(highlight=False), Scoreboard()
+    with monitoring(settings) as monitor, contextlib.suppress(KeyboardInterrupt):
+        console.print(f"Live page, API and metrics: {monitor.url}", markup=False, soft_wrap=True)
         print("Loading the model; the first run compiles it. Ctrl-C stops the demo.", file=sys.stderr)
         # A batch that is thrown away, so that the fleet's clock does not run while the kernels compile.
-        next(_calibrate(settings, Board(settings), Watch(), None))
-        work = _calibrate(settings, board, watch, seconds)
-        if console.is_interactive:
-            _show_live(console, watch, work)
-        else:
-            _show_lines(console, watch, work)
+        next(_steps(Loop(), Simulation(settings, None)))
+        simulation = Simulation(settings, seconds)
+        monitor.history = simulation.history
+        show = _show_live if console.is_interactive else _show_lines
+        show(console, scoreboard, _steps(Loop(monitor, scoreboard), simulation))
 
 
-def _calibrate(settings: Settings, board: Board, watch: "Watch", seconds: float | None) -> Iterator[None]:
-    """What a worker does, with JSON messages in and nothing to commit to. Yields after each batch."""
-    layout = Layout.of_readings(settings)
-    decoder, calibrator = MessageDecoder(layout), Calibrator(settings)
-    board.own(0, calibrator, 0.0)
-    board.set_ready(True)
-    for simulated in simulate(settings, SENSORS, READINGS_A_SECOND, seconds, seed=0):
-        started = time.perf_counter()
-        keys, values = reading_messages(simulated, layout)
-        decoded = decoder.decode(list(values), list(keys), simulated.time.astype(int).tolist)
-        watch.add(decoded.readings, calibrator.process(decoded.readings))
-        calibrator.tally.count_unused(decoded)
-        board.committed([calibrator.take_tally()], time.perf_counter() - started, None)
-        board.settle()
+class Simulation(Source[None], Store[None]):
+    """A source of simulated JSON messages, and a store that keeps only the latest calibration records."""
+
+    def __init__(self, settings: Settings, seconds: float | None) -> None:
+        self._settings = settings
+        self._layout, self._decoder = Layout.of_readings(settings), decoder_for(settings)
+        self._batches = simulate(settings, SENSORS, READINGS_A_SECOND, seconds, seed=0, speed=SPEED)
+        self._ended = False
+        self._commands: list[Delivery] = []
+        self._records: defaultdict[str, deque[bytes]] = defaultdict(lambda: deque(maxlen=_RECORDS_KEPT))
+
+    def poll(self) -> Poll[None] | None:
+        if (simulated := next(self._batches, None)) is None:
+            self._ended = True
+            return None
+        keys, values = reading_messages(simulated, self._layout)
+        decoded = self._decoder.decode(list(values), list(keys), simulated.time.astype(int).tolist)
+        return Poll({0: [*self._commands, Delivery(decoded)]}, None)
+
+    def exhausted(self) -> bool:
+        return self._ended
+
+    def restore(self, numbers: Collection[int]) -> dict[int, Partition]:
+        return {0: Partition(self._settings)}
+
+    def commit(self, effects: Sequence[Effects], receipt: None) -> None:
+        (own,) = effects
+        self._commands = [Delivery(message.command) for message in own.messages]
+        for made in own.calibrations:
+            for key, value in zip(
+                made.keys, calibration_values(made.keys, made.records, made.terms), strict=True
+            ):
+                self._records[key].append(value)
+
+    def history(self, key: str) -> list[dict[str, Any]]:
+        return [msgspec.json.decode(value) for value in list(self._records.get(key, ()))]
+
+
+def _steps(loop: Loop, simulation: Simulation) -> Iterator[None]:
+    while not simulation.exhausted():
+        loop.step(simulation, simulation)
         yield
 
 
-def _show_live(console: Console, watch: "Watch", work: Iterator[None]) -> None:
+def _show_live(console: Console, scoreboard: "Scoreboard", steps: Iterator[None]) -> None:
     with Live(console=console, refresh_per_second=5) as live:
-        for _ in work:
-            live.update(watch.screen(console))
+        for _ in steps:
+            live.update(scoreboard.screen(console))
 
 
-def _show_lines(console: Console, watch: "Watch", work: Iterator[None]) -> None:
+def _show_lines(console: Console, scoreboard: "Scoreboard", steps: Iterator[None]) -> None:
     """For a pipe or a log: a line a second, and the table at the end."""
     seconds = 0
     try:
-        for _ in work:
-            if watch.readings // READINGS_A_SECOND > seconds:
-                seconds = watch.readings // READINGS_A_SECOND
-                console.print(Text.assemble(f"{seconds:3} s  ", watch.headline()), soft_wrap=True)
+        for _ in steps:
+            if scoreboard.readings // READINGS_A_SECOND > seconds:
+                seconds = scoreboard.readings // READINGS_A_SECOND
+                console.print(Text.assemble(f"{seconds:3} s  ", scoreboard.headline()), soft_wrap=True)
     finally:
-        console.print(watch.screen(console))
+        console.print(scoreboard.screen(console))
 
 
 class Sensor:
@@ -129,17 +169,19 @@ class Sensor:
         return "".join(glyphs[round(height)] for height in heights)
 
 
-class Watch:
+class Scoreboard(Observer):
     """Raw against calibrated error over each sensor's latest references, and its uncertainty."""
 
     def __init__(self) -> None:
         self.sensors: defaultdict[str, Sensor] = defaultdict(Sensor)
         self.readings = 0
 
-    def add(self, readings: Readings, predictions: Predictions) -> None:
-        self.readings += len(readings)
-        for row, key in enumerate(readings.keys):
-            self.sensors[key].add(readings.x[row, 0], readings.y[row], predictions, row)
+    def committed(self, commit: Commit) -> None:
+        for predicted in chain.from_iterable(effects.predicted for effects in commit.effects):
+            _, readings, _, predictions = predicted.targets[""]
+            self.readings += len(readings)
+            for row, key in enumerate(readings.keys):
+                self.sensors[key].add(readings.x[row, 0], readings.y[row], predictions, row)
 
     def headline(self) -> Text:
         sensors = self.sensors.values()

@@ -82,24 +82,27 @@ class SimulatedFleet:
 
 
 def simulate(
-    settings: Settings, sensors: int, rate: float, seconds: float | None, seed: int
+    settings: Settings, sensors: int, rate: float, seconds: float | None, seed: int, speed: float = 1
 ) -> Iterator[Readings]:
-    """Readings stamped and paced by the wall clock, `rate` a second in all, for ever if `seconds` is None."""
+    """Readings paced by the wall clock, `rate` a second in all, for ever if `seconds` is None.
+
+    Their times start now, and run `speed` times faster than the wall clock.
+    """
     if sensors < 1 or not 0 < rate < np.inf or seed < 0 or not (seconds is None or seconds >= 0):
         raise ConfigurationError(
             "the sensors and the rate must be above 0, the seconds and the seed 0 or more"
         )
     total = np.inf if seconds is None else np.round(rate * seconds)
-    return _paced(SimulatedFleet(settings, sensors, seed), rate, total)
+    return _paced(SimulatedFleet(settings, sensors, seed), rate, total, speed)
 
 
-def _paced(fleet: SimulatedFleet, rate: float, total: float) -> Iterator[Readings]:
+def _paced(fleet: SimulatedFleet, rate: float, total: float, speed: float) -> Iterator[Readings]:
     start_ms, started = time.time() * 1000, time.monotonic()
     made = 0
     while made < total:
         due = int(min((time.monotonic() - started) * rate + 1, total)) - made
         if due:
-            batch = fleet.read(min(due, _LARGEST_BATCH), start_ms, 1000 / rate)
+            batch = fleet.read(min(due, _LARGEST_BATCH), start_ms, 1000 * speed / rate)
             made += len(batch)
             yield batch
         if due <= _LARGEST_BATCH:

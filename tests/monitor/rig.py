@@ -1,4 +1,4 @@
-"""A board over real calibrators, driven as a worker drives it, by a clock that the test moves."""
+"""A monitor over real partitions, driven as the loop drives it, with a clock that the test moves."""
 
 import json
 import threading
@@ -8,33 +8,52 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-import msgspec
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamer.engine.calibrator import Calibrator
 from streamer.engine.commands import Reset
+from streamer.engine.partition import Partition
 from streamer.formats.columns import Readings
-from streamer.monitor.board import Board
+from streamer.formats.decoding import decoder_for
+from streamer.formats.output import calibration_values
+from streamer.monitor import Monitor
 from streamer.monitor.exposition import expose
 from streamer.monitor.server import serve
+from streamer.runtime.ports import Commit, Status
 from streamer.settings import Settings
 
 START = 1_700_000_000.0
+"""When the sensors' clocks start. The wall clock starts years later."""
+WALL_START = 1_800_000_000.0
 MARKUP = '<img src=x onerror="window.broken=1">&amp;\'"\\ {{7*7}} /../?#%41 é\nend'
 
 
 class Rig:
     def __init__(self, partitions=1, **sections):
         sections["http"] = {"port": 0, **sections.get("http", {})}
-        self.settings = Settings(name="test", **sections)
+        self.settings = Settings(name="test", **sections).with_lists({})
         self.now = 0.0
-        self.board = Board(self.settings, lambda: self.now)
-        self.calibrators = [Calibrator(self.settings) for _ in range(partitions)]
+        self.status = Status()
         self.random = np.random.default_rng(1)
-        for partition, calibrator in enumerate(self.calibrators):
-            self.board.own(partition, calibrator, 0.25)
-        self.board.set_ready(True)
+        self.stored = [{} for _ in range(partitions)]
+        self.records = []
+        self.restart()
+
+    def restart(self):
+        """A new worker, restored from what this one has committed."""
+        self.monitor = Monitor(self.settings, lambda: self.now, lambda: WALL_START + self.now)
+        self.monitor.history = lambda key: [record for record in self.records if record["key"] == key]
+        self.partitions = {}
+        for number, stored in enumerate(self.stored):
+            self.partitions[number] = partition = Partition(self.settings, number, len(self.stored))
+            partition.restore(stored.items())
+            partition.finish_restore()
+        self.monitor.assigned(self.partitions, 0.25)
+        self.monitor.turn(self.status)
+        self.monitor.count_now()
+
+    def calibrator(self, partition=0, target=""):
+        return self.partitions[partition].calibrators[target]
 
     def readings(self, keys, seconds, noise=0.5, offset=0.0, referenced=True):
         """Readings of y = 3 + 2 sum(x), at times in seconds from START."""
@@ -43,40 +62,47 @@ class Rig:
         time = 1000 * (START + np.broadcast_to(seconds, len(keys)).astype(float))
         return Readings(list(keys), time, x, np.where(referenced, y, np.nan))
 
-    def commit(self, readings, partition=0):
-        predictions = self.calibrators[partition].process(readings)
-        self.board.committed([self.calibrators[partition].take_tally()], 0.004, 0.03)
-        self.board.count_now()
-        return predictions
+    def decode(self, messages, references=False):
+        """Each message is a key and a dict."""
+        values, keys = (
+            [json.dumps(value).encode() for _, value in messages],
+            [key.encode() for key, _ in messages],
+        )
+        return decoder_for(self.settings, references).decode(values, keys, lambda: [1000 * START] * len(keys))
+
+    def commit(self, batch, partition=0, count=True):
+        """Apply and commit a batch or a command, and return its effects."""
+        self.partitions[partition].apply(batch, arrival_ms=1000 * (WALL_START + self.now))
+        effects = self.partitions[partition].flush()
+        self.stored[partition].update(effects.state)
+        for made in effects.calibrations:
+            self.records += map(
+                json.loads, calibration_values(made.keys, made.records, made.terms, made.target)
+            )
+        self.monitor.committed(Commit([effects], 0.004, 0.03))
+        for receiver, command in effects.messages:
+            self.commit(command, receiver, count=False)
+        if count:
+            self.monitor.count_now()
+        return effects
 
     def feed(self, keys, rounds=1, start=0.0, interval=60.0, partition=0, **options):
-        """A reading from each key in each round, all in one transaction."""
+        """A reading from each key in each round, all in one transaction. Returns the predictions."""
         seconds = np.repeat(start + interval * np.arange(rounds), len(keys))
-        return self.commit(self.readings(list(keys) * rounds, seconds, **options), partition)
+        effects = self.commit(self.readings(list(keys) * rounds, seconds, **options), partition)
+        return effects.predicted[0].targets[""].predictions
 
     def wait(self, seconds):
         for _ in range(int(seconds)):
             self.now += 1
-            self.board.settle()
-        self.board.count_now()
+            self.monitor.turn(self.status)
+        self.monitor.count_now()
 
     def reset(self, key):
-        self.calibrators[0].obey(msgspec.json.encode(Reset(key)))
-        self.board.count_now()
-
-    def restart(self):
-        """A new worker, restored from the checkpoints of this one."""
-        self.board = Board(self.settings, lambda: self.now)
-        for partition, old in enumerate(self.calibrators):
-            self.calibrators[partition] = Calibrator(self.settings)
-            self.calibrators[partition].restore(old.checkpoint())
-            self.calibrators[partition].finish_restore()
-            self.board.own(partition, self.calibrators[partition], 0.25)
-        self.board.set_ready(True)
-        self.board.count_now()
+        self.commit(Reset(key))
 
     def samples(self):
-        return parse(expose(self.board).decode())
+        return parse(expose(self.monitor).decode())
 
     def by(self, name, label):
         return {each.labels[label]: each.value for each in self.samples() if each.name == name}
@@ -89,22 +115,34 @@ class Rig:
         flagged = [each for each in self.samples() if each.name == "streamer_key_attention"]
         return {each.labels["key"] for each in flagged if each.labels["reason"] == reason}
 
+    def on_loop(self, action):
+        """While serving, only the loop's thread may change the partitions."""
+        return self.monitor.ask(action, 60)
+
     @contextmanager
     def serving(self):
-        """Serve, with a thread in the loop's place. `board.ask` runs a function on that thread."""
+        """Serve, with a thread that gives the monitor its turns."""
         stop = threading.Event()
 
         def loop():
             while not stop.wait(0.005):
-                self.board.settle()
+                self.monitor.turn(self.status)
 
-        with serve(self.board, self.settings.http) as url, ThreadPoolExecutor() as pool:
+        with serve(self.monitor), ThreadPoolExecutor() as pool:
             looping = pool.submit(loop)
             try:
-                yield url
+                yield self.monitor.url
             finally:
                 stop.set()
                 looping.result()
+
+
+@contextmanager
+def serving_together(first, second):
+    """Serve two rigs as the two workers of one fleet."""
+    with first.serving() as one, second.serving() as other:
+        first.monitor.workers = second.monitor.workers = lambda: [one, other]
+        yield one, other
 
 
 def parse(text):

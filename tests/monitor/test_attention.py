@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from streamer.monitor import api
-from streamer.monitor.attention import REASONS
 from tests.monitor.rig import Rig
 
 HEALTHY = [f"s{index}" for index in range(200)]
@@ -11,7 +10,7 @@ HEALTHY = [f"s{index}" for index in range(200)]
 def reasons(rig):
     return {
         sensor["key"]: sensor["attention"]
-        for sensor in api.fleet(rig.board, {})["sensors"]
+        for sensor in api.fleet(rig.monitor, {})["sensors"]
         if sensor["attention"]
     }
 
@@ -63,9 +62,13 @@ def test_the_fleet_is_sorted_by_reason_and_then_by_error():
     keys.remove("stopped")
     rig.feed(keys, 50, 120_000, noise=np.tile([0.1, 3, 30, 0.1], 50))
     rig.wait(12)
-    fleet = api.fleet(rig.board, {})
+    fleet = api.fleet(rig.monitor, {})
     assert [sensor["key"] for sensor in fleet["sensors"]] == ["lying", "wide", "stopped", "rough", "quiet"]
-    assert fleet["attention"] == dict(zip(REASONS, [1, 1, 1, 0], strict=True))
+    assert {reason for reason, count in fleet["attention"].items() if count} == {
+        "coverage_lost",
+        "needs_recalibration",
+        "silent",
+    }
     assert fleet["in_need"] == 3
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from streamer.engine.counts import Counts
+from streamer.engine.effects import Effects
 from streamer.monitor import metrics
 from streamer.monitor.exposition import expose
+from streamer.runtime.ports import Commit, Fault
 from tests.monitor.prometheus import program
 from tests.monitor.rig import MARKUP, Rig
 from tests.support import ROOT
@@ -50,8 +52,7 @@ def test_a_keys_series_are_those_of_least_squares():
 def test_the_exposition_passes_promtool_and_holds_just_what_is_declared():
     rig = Rig(model={"tolerance": 0.1})
     rig.feed([MARKUP, "b"], 60)
-    rig.board.set_lag({("readings", 0): 3})
-    text = expose(rig.board)
+    text = expose(rig.monitor)
     linted = subprocess.run([program("promtool"), "check", "metrics"], input=text, capture_output=True)
     assert (linted.returncode, linted.stdout + linted.stderr) == (0, b"")
     assert set(rig.by("streamer_key_status", "key")) == {MARKUP, "b"}
@@ -81,17 +82,18 @@ def test_work_shows_only_once_it_is_committed():
     rig = Rig()
     rig.feed(["a"], 40)
     before = [each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))]
-    rig.calibrators[0].process(rig.readings(["a", "b"], 9000))
+    rig.partitions[0].apply(rig.readings(["a", "b"], 9000))
     assert [
         each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))
     ] == before
-    rig.board.aborted()
-    rig.board.committed([Counts(2, 3, Counter(bad_json=4), Counter(learned=5))], 0.015, None)
+    rig.monitor.failed(Fault("the transaction timed out"), aborted=True)
+    counts = Counts(2, 3, Counter(bad_json=4), Counter(revised=5))
+    rig.monitor.committed(Commit([Effects(0, counts=counts)], 0.015, None))
     assert rig.value("streamer_events_total") == 42
     assert rig.value("streamer_skipped_total") == 3
     assert rig.value("streamer_aborts_total") == 1
     assert rig.by("streamer_rejects_total", "reason")["bad_json"] == 4
-    assert rig.by("streamer_references_total", "outcome")["learned"] == 5
+    assert rig.by("streamer_references_total", "outcome")["revised"] == 5
     commits = rig.by("streamer_commit_seconds_bucket", "le")
     assert (commits["0.002"], commits["0.005"], commits["0.02"], commits["+Inf"]) == (0, 1, 2, 2)
     assert rig.value("streamer_latency_seconds_count") == 1
@@ -150,7 +152,9 @@ def test_every_keys_coefficients_come_up_to_date_within_a_few_counts():
             rig.feed(names(40, f"p{partition}-"), 20, partition=partition, offset=offset)
     rig.wait(3)
     slopes = {
-        key: calibrator.posterior(key).mean[1] for calibrator in rig.calibrators for key in calibrator.slots
+        key: calibrator.posterior(key).mean[1]
+        for calibrator in map(rig.calibrator, (0, 1))
+        for key in calibrator.slots
     }
     assert rig.by("streamer_key_coefficient", "key") == slopes
 
@@ -159,7 +163,7 @@ def test_a_lost_partitions_series_vanish_at_once():
     rig = Rig(2)
     rig.feed(["kept"], 20)
     rig.feed(["lost"], 20, partition=1)
-    rig.board.disown(1)
+    rig.monitor.assigned({0: rig.partitions[0]}, 0)
     assert {each.labels["key"] for each in rig.samples() if "key" in each.labels} == {"kept"}
     assert sum(rig.by("streamer_keys", "status").values()) == 1
     assert rig.by("streamer_fleet_noise_std_bucket", "le")["+Inf"] == 1
@@ -175,14 +179,14 @@ def test_a_reset_keys_series_vanish():
 
 def test_a_large_census_is_spread_over_turns_and_loses_nothing_when_interrupted():
     rig = Rig(2)
-    rig.calibrators[0].process(rig.readings(names(60_000), 0))
+    rig.commit(rig.readings(names(60_000), 0), count=False)
     rig.now += 0.05
-    rig.board.settle()
+    rig.monitor.turn(rig.status)
     assert sum(rig.by("streamer_keys", "status").values()) == 0
-    rig.board.disown(1)
+    rig.monitor.assigned({0: rig.partitions[0]}, 0)
     for _ in range(300):
         rig.now += 0.2
-        rig.board.settle()
+        rig.monitor.turn(rig.status)
     assert sum(rig.by("streamer_keys", "status").values()) == 60_000
 
 
@@ -192,5 +196,5 @@ def test_the_loop_spends_no_more_than_its_share_on_a_large_fleet():
     before = rig.value("streamer_monitor_seconds_total")
     for _ in range(1000):
         rig.now += 0.2
-        rig.board.settle()
+        rig.monitor.turn(rig.status)
     assert rig.value("streamer_monitor_seconds_total") - before < 0.01 * rig.now

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from streamer.errors import Unavailable
 from streamer.monitor.silence import learn_pauses
+from streamer.runtime.ports import Status
 from tests.monitor.rig import Rig
 
 LIVE = ["a", "b", "c"]
@@ -60,6 +62,19 @@ def test_a_silent_key_is_still_silent_after_a_restart():
     rig.restart()
     rig.wait(12)
     assert rig.needing("silent") == {"stopped"}
+
+
+def test_ages_go_on_through_a_restart_and_the_time_that_no_worker_ran():
+    rig = Rig()
+    rig.feed(LIVE, 20, interval=HOUR)
+    rig.wait(40)
+    rig.now += 5 * HOUR
+    rig.restart()
+    assert rig.by("streamer_key_reading_age_seconds", "key") == dict.fromkeys(LIVE, 5 * HOUR + 40)
+    assert rig.by("streamer_key_reference_age_seconds", "key") == dict.fromkeys(LIVE, 5 * HOUR + 40)
+    rig.feed(["a"], start=24 * HOUR)
+    rig.wait(12)
+    assert rig.needing("silent") == {"b", "c"}
 
 
 @pytest.mark.parametrize("wrong_by", [-50 * 365 * DAY, -5 * HOUR, 5 * HOUR, 70 * 365 * DAY])
@@ -128,18 +143,19 @@ def test_readings_with_no_time_are_judged_by_their_arrival():
     assert rig.needing("silent") == {"a"}
 
 
-@pytest.mark.parametrize("trouble", ["behind", "not ready", "stalled"])
+@pytest.mark.parametrize("trouble", ["behind", "not ready", "stalled", "failing"])
 def test_the_workers_own_trouble_is_not_the_sensors_silence(trouble):
     rig = Rig()
     live(rig, LIVE, 5)
-    rig.board.set_lag({("readings", 0): 10_000 if trouble == "behind" else 0})
-    rig.board.set_ready(trouble != "not ready")
+    rig.status = Status(trouble != "not ready", {("readings", 0): 10_000 if trouble == "behind" else 0})
+    if trouble == "failing":
+        rig.monitor.failed(Unavailable("the registry is down"), aborted=False)
     if trouble == "stalled":
         rig.now += 60
     rig.wait(1 if trouble == "stalled" else 60)
     assert rig.needing("silent") == set()
-    rig.board.set_lag({})
-    rig.board.set_ready(True)
+    rig.status = Status()
+    rig.monitor.recovered()
     rig.wait(12)
     assert rig.needing("silent") == set(LIVE)
 
@@ -147,6 +163,6 @@ def test_the_workers_own_trouble_is_not_the_sensors_silence(trouble):
 def test_the_small_standing_lag_of_a_busy_topic_hides_no_silence():
     rig = Rig()
     live(rig, [*LIVE, "stopped"], 5)
-    rig.board.set_lag({("readings", 0): 3})
+    rig.status = Status(lag={("readings", 0): 3})
     live(rig, LIVE, 15, start=5)
     assert rig.needing("silent") == {"stopped"}
