@@ -1,45 +1,72 @@
-"""Where the state tools find state."""
+"""Stored state as the state tools see it, whether it is in Kafka or in SQLite."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
-from streamer.engine.calibrator import Calibrator
-from streamer.engine.checkpoint import Record, features_of, first_model, key_of
+from streamer.engine.checkpoint import Record, key_of, stored_features
+from streamer.engine.effects import Effects
+from streamer.engine.partition import Partition
 from streamer.errors import StreamerError
+from streamer.formats.decoding import settle_schema
 from streamer.settings import Settings
 
+OBEY_SECONDS = 60
 
-class Store(Protocol):
+
+class StateStore(Protocol):
     def partitions(self) -> list[int]: ...
 
     def read(self, partition: int) -> Iterator[list[Record]]:
         """A partition's committed records, oldest first."""
 
-    def place(self, keys: list[str], partitioner: str | None) -> dict[str, int]:
-        """The partition that each key's state belongs in."""
+    def history(self, keys: Collection[str]) -> Iterator[dict[str, Any]]:
+        """The calibration records of these keys, each key's oldest first."""
 
-    def write(self, records_by_partition: Iterable[tuple[int, list[Record]]]) -> None:
-        """Commit all the records or none. Refused while workers run."""
+    def positions(self, partition: int) -> dict[bytes, bytes]:
+        """Records for a backup that say how far the input had been read, as of the last `read`."""
 
-    def tell_workers(self, partitions: list[int], command: bytes) -> bool:
-        """Have running workers obey a command. Returns False, and does nothing, if none runs."""
+    def place(self, keys: Collection[str], partitioner: str | None, *, search: bool) -> dict[str, int]:
+        """The partition of each of these keys, which have no state, so far as it can be known.
 
+        `search` allows a look through the input, which may take long.
+        """
 
-def with_stored_lists(settings: Settings, store: Store) -> Settings:
-    model = first_model(records for partition in store.partitions() for records in store.read(partition))
-    return settings.with_features(features_of(model)) if model else settings
+    def tell_workers(self, commands: Mapping[int, Sequence[bytes]]) -> bool:
+        """Have running workers obey each partition's commands. Returns False, doing nothing, if none runs."""
 
+    def take_commands(self, partition: int) -> list[bytes]:
+        """The commands that no worker has obeyed yet. The next `write` records them as obeyed."""
 
-def load(settings: Settings, store: Store, partition: int, only: str | None = None) -> Calibrator:
-    """A partition's keys, or only one of them."""
-    calibrator = Calibrator(settings)
-    for records in store.read(partition):
-        calibrator.restore(records if only is None else [r for r in records if key_of(r[0]) in (None, only)])
-    calibrator.finish_restore()
-    return calibrator
+    def write(self, effects: Sequence[Effects]) -> None:
+        """Commit all the effects or none. Refused while workers run."""
 
 
-def latest(store: Store, partition: int, wanted: Callable[[bytes], bool]) -> dict[bytes, bytes]:
+def with_stored_schema(settings: Settings, store: StateStore) -> Settings:
+    """The settings with the list lengths of the stored model, if there is one."""
+    for partition in store.partitions():
+        if features := stored_features(store.read(partition)):
+            return settle_schema(settings, features, list) or settings
+    return settings
+
+
+def load(
+    settings: Settings,
+    store: StateStore,
+    number: int = 0,
+    *,
+    only: Collection[str] | None = None,
+    mending: bool = False,
+) -> Partition:
+    """A stored partition, or `only` some of its keys. With `mending`, damaged keys are no obstacle."""
+    partition = Partition(settings, number, len(store.partitions()))
+    for records in store.read(number):
+        partition.restore(records if only is None else _of_keys(records, only))
+    partition.finish_restore(mending=mending)
+    return partition
+
+
+def latest(store: StateStore, partition: int, wanted: Callable[[bytes], bool]) -> dict[bytes, bytes]:
     """The current value of each wanted name, unchecked, so that damaged state can still be mended."""
     values: dict[bytes, bytes | None] = {}
     for records in store.read(partition):
@@ -47,5 +74,16 @@ def latest(store: Store, partition: int, wanted: Callable[[bytes], bool]) -> dic
     return {name: value for name, value in values.items() if value is not None}
 
 
-def unknown_key(key: str) -> StreamerError:
-    return StreamerError(f'there is no state for the key {key!r}; "streamer state list" shows the keys')
+def await_workers(obeyed: Callable[[], bool], queue: str) -> None:
+    deadline = time.monotonic() + OBEY_SECONDS
+    while not obeyed():
+        if time.monotonic() > deadline:
+            raise StreamerError(
+                f"no worker has obeyed in {OBEY_SECONDS} s. The command stays in {queue}, and is obeyed "
+                "when a worker or a state tool next runs"
+            )
+        time.sleep(0.05)
+
+
+def _of_keys(records: Iterable[Record], keys: Collection[str]) -> list[Record]:
+    return [record for record in records if (key := key_of(record[0])) is None or key in keys]

@@ -18,6 +18,8 @@ def parse(argv: list[str] | None) -> Namespace:
     # In Python 3.11, argparse overlooks an optional positional that follows an option.
     if arguments.action == "state_export" and not arguments.path and rest and not rest[0].startswith("--"):
         arguments.path = Path(rest.pop(0))
+    while "keys" in arguments and rest and not rest[0].startswith("-"):
+        arguments.keys.append(rest.pop(0))
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if "log_format" not in arguments:
@@ -40,11 +42,14 @@ def _build_parser() -> ArgumentParser:
     demo.add_argument("--seconds", type=_positive(float), metavar="N", help="stop after this long")
     demo.add_argument("--port", type=_port, help="of the page and /metrics (default: 9464)")
 
-    run = _command(add, "run", "run the Kafka worker")
+    run = _command(add, "run", "run a worker, on Kafka or on MQTT")
     run.add_argument("--drain", action="store_true", help="exit once all that is in the input now is done")
 
     replay = _command(add, "replay", "calibrate a file, printing predictions as JSON lines")
     _input_file(replay)
+    replay.add_argument(
+        "--output", type=Path, metavar="FILE", help="write to a .jsonl, .csv or .parquet file"
+    )
     replay.add_argument("--state", type=Path, metavar="DB", help="keep checkpoints in this SQLite file")
     replay.add_argument("--reference", type=Path, metavar="FILE", help="reference values to join")
     replay.add_argument("--report", type=Path, metavar="HTML", help="write a report with plots")
@@ -74,38 +79,67 @@ def _build_parser() -> ArgumentParser:
 
 
 def _state_commands(add: _Add) -> None:
-    def tool(name: str, summary: str) -> ArgumentParser:
+    def tool(name: str, summary: str, *, target: bool = True) -> ArgumentParser:
         parser = _command(add, name, summary, prefix="state_")
-        parser.add_argument("--state", type=Path, metavar="DB", help="use this SQLite file instead of Kafka")
+        parser.add_argument(
+            "--state", type=Path, metavar="DB", help="use this SQLite file (default: mqtt.state, or Kafka)"
+        )
+        if target:
+            parser.add_argument("--target", metavar="NAME", help="only this one of [targets]")
         return parser
 
     tool("list", "print a JSON line for each key")
-    tool("show", "print one key's posterior as JSON").add_argument("key", metavar="KEY")
+    show = tool("show", "print one key's posterior as JSON, or the fleet's curve")
+    show.add_argument("keys", nargs="*", metavar="KEY")
+    show.add_argument("--fleet", action="store_true", help="the curve and spread that model.pool has learned")
+    tool("history", "print a key's calibration records, oldest first").add_argument("key", metavar="KEY")
+
+    load = tool("set", "load coefficients, such as a factory's, from CSV")
+    load.add_argument("path", type=Path, metavar="FILE", help="with a column for the key and for each term")
+    _partitioner(load)
+    _some_keys(tool("freeze", "stop keys from learning"))
+    _some_keys(tool("thaw", "let frozen keys learn again"))
+    rollback = tool("rollback", "take keys back to an earlier calibration record")
+    _some_keys(rollback)
+    record = rollback.add_mutually_exclusive_group(required=True)
+    record.add_argument("--to", metavar="TIME", help="the last record at or before this time (ISO 8601)")
+    record.add_argument("--to-id", type=_positive(int), metavar="N", help="the record with this id")
+
+    tool("reset", "forget all that keys have learned").add_argument("keys", nargs="+", metavar="KEY")
+    expire = tool("expire", "forget keys that have long been silent", target=False)
+    expire.add_argument(
+        "--idle", required=True, metavar="DURATION", help="such as 90d, counted back from now"
+    )
+    expire.add_argument("--dry-run", action="store_true", help="list those keys, and change nothing")
 
     export = tool("export", "write a lossless backup, or coefficients as CSV")
     export.add_argument("path", type=Path, nargs="?", metavar="FILE", help="(default: standard output)")
     export.add_argument(
         "--format", choices=["backup", "csv"], dest="form", help="(default: csv for FILE.csv)"
     )
-    export.add_argument("--key", help="only this key")
+    _key_option(export)
+    restore = tool("import", "load a backup; unless --key chooses keys, workers must be stopped")
+    restore.add_argument("path", type=Path, metavar="FILE")
+    _key_option(restore)
+    restore.add_argument("--as", dest="new_key", metavar="KEY", help="this key borrows the curve of --key")
+    restore.add_argument("--same-device", action="store_true", help="--as only gives the device a new name")
+    restore.add_argument("--overwrite", action="store_true", help="replace the state of keys that have some")
+    restore.add_argument("--renamed-features", action="store_true", help="same quantities, under other names")
+    _partitioner(restore)
 
-    load = tool("import", "load a backup; Kafka workers must be stopped")
-    load.add_argument("path", type=Path, metavar="FILE")
-    load.add_argument("--key", help="only this key")
-    load.add_argument(
-        "--as", dest="new_key", metavar="KEY", help="store the posterior of --key under this key"
-    )
-    load.add_argument("--overwrite", action="store_true", help="replace the state of keys that have some")
-    load.add_argument("--renamed-features", action="store_true", help="same quantities, under other names")
-    _partitioner(load)
-
-    tool("reset", "forget one key, also while workers run").add_argument("key", metavar="KEY")
-    expire = tool("expire", "forget keys that have long been silent")
-    expire.add_argument(
-        "--idle", required=True, metavar="DURATION", help="such as 90d, counted back from now"
-    )
     move = _command(add, "repartition", "move posteriors after input partitions were added", prefix="state_")
     _partitioner(move, "none")
+
+
+def _some_keys(parser: ArgumentParser) -> None:
+    parser.add_argument("keys", nargs="*", metavar="KEY")
+    parser.add_argument("--all", action="store_true", dest="every_key", help="every key")
+
+
+def _key_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--key", action="append", dest="only", metavar="KEY", help="only this key; may be repeated"
+    )
 
 
 def _subcommands(parser: ArgumentParser, metavar: str) -> _Add:

@@ -1,35 +1,41 @@
-"""The state topic, as the state tools see it."""
+"""The state topic and its neighbours, as the state tools see them."""
 
-import logging
+import heapq
+import math
 import time
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Self
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, Self
+
+import msgspec
 
 from streamer.backends.kafka.bookmarks import bookmarks_in, require_drained, starting_offsets
 from streamer.backends.kafka.clients import connect
 from streamer.backends.kafka.clients.base import Offsets, TopicPartition, Writer
-from streamer.backends.kafka.log import read_to_end
+from streamer.backends.kafka.log import read_range, read_to_end
 from streamer.backends.kafka.log import records as records_of
+from streamer.backends.kafka.outputs import Outputs
 from streamer.backends.kafka.placement import PARTITIONERS, find_in_input, name_the_partitioner
-from streamer.backends.kafka.progress import Origin, Progress
+from streamer.backends.kafka.progress import NAMES, Origin, Progress
 from streamer.backends.kafka.topics import NoInput, Topics, create_missing, verify
-from streamer.backends.store import latest
-from streamer.engine.checkpoint import BOOKMARK, POSTERIOR, PROGRESS, REPLAYED, Record
+from streamer.backends.store import await_workers
+from streamer.engine.checkpoint import BOOKMARK, PROGRESS, REPLAYED, Record, seal, unseal
+from streamer.engine.effects import Effects
 from streamer.engine.routing import partition_of
 from streamer.errors import StateError, StreamerError
 from streamer.settings import Settings
 
-log = logging.getLogger(__name__)
-
 TOOL_TRANSACTION_SECONDS = 600
-_OBEY_SECONDS = 60
+_PAGE_HISTORY_SECONDS = 5
 
 
 class KafkaStore:
     def __init__(self, settings: Settings, *, creates: bool = False) -> None:
         self._settings, self._creates = settings, creates
-        self._progress: dict[int, bytes | None] = {}
+        self._progress_records: dict[int, dict[bytes, bytes | None]] = {}
+        self._commands_taken: Offsets = {}
 
     def __enter__(self) -> Self:
         self.client = connect(self._settings)
@@ -48,107 +54,113 @@ class KafkaStore:
         return list(range(self.topics.count(self.topics.state) or self.topics.count(self.topics.input)))
 
     def read(self, partition: int) -> Iterator[list[Record]]:
-        progress = None
+        """The records that say how far the partition has read are kept back, for `positions`."""
+        progress: dict[bytes, bytes | None] = {}
         if self.topics.state in self.topics.found:
             for batches in read_to_end(self.client, [TopicPartition(self.topics.state, partition)]):
-                for stretch in map(records_of, batches):
-                    progress = dict(stretch).get(PROGRESS, progress)
-                    yield stretch
-        self._progress[partition] = progress
+                for stretch in map(dict, map(records_of, batches)):
+                    progress.update((name, stretch.pop(name)) for name in NAMES if name in stretch)
+                    yield list(stretch.items())
+        self._progress_records[partition] = progress
 
-    def place(self, keys: list[str], partitioner: str | None) -> dict[str, int]:
+    def positions(self, partition: int) -> dict[bytes, bytes]:
+        if (progress := Progress.stored(self._progress_records[partition])) is None:
+            return {}
+        return dict([seal(b"%b%d" % (BOOKMARK, partition), unseal(PROGRESS, progress.record()[1] or b""))])
+
+    def history(self, keys: Collection[str], seconds: float = math.inf) -> Iterator[dict[str, Any]]:
+        wanted, deadline = {key.encode() for key in keys}, time.monotonic() + seconds
+        logs: dict[TopicPartition, list[tuple[int, bytes]]] = defaultdict(list)
+        places = self.topics.places(self.topics.calibrations)
+        for batches in read_to_end(self.client, places) if places else ():
+            if time.monotonic() > deadline:
+                raise StreamerError(f'{self.topics.calibrations} is long: use "streamer state history"')
+            for batch in batches:
+                if not wanted.isdisjoint(batch.keys()):
+                    messages = zip(batch.keys(), batch.timestamps(), batch.values(), strict=True)
+                    logs[batch.place] += (
+                        (at, value) for key, at, value in messages if key in wanted and value
+                    )
+        # A key that has moved has records in two partitions. Within each, the log's order is kept.
+        return (msgspec.json.decode(value) for _, value in heapq.merge(*logs.values(), key=itemgetter(0)))
+
+    def place(self, keys: Collection[str], partitioner: str | None, *, search: bool) -> dict[str, int]:
         count = len(self.partitions())
         if self._settings.routed or count == 1:
             return {key: partition_of(key, count) for key in keys}
-        homes: dict[str, int] = {}
-        names = {POSTERIOR + key.encode(): key for key in keys}
-        for partition in self.partitions():
-            homes |= {names[name]: partition for name in latest(self, partition, names.__contains__)}
-        places = self.topics.places(self.topics.input)
-        # What was read long ago may date from before partitions were added, so a partitioner outranks it.
-        read = self.client.committed(places) if partitioner else {}
-        seen = find_in_input(self.client, places, set(keys) - homes.keys(), read)
-        homes |= {key: min(partitions) for key, partitions in seen.items() if len(partitions) == 1}
-        if rest := [key for key in keys if key not in homes]:
-            if partitioner is None:
-                where = "several partitions" if rest[0] in seen else "no partition"
-                raise name_the_partitioner(f"the key {rest[0]!r} is in {where} of {self.topics.input}")
-            homes |= {key: PARTITIONERS[partitioner](key.encode(), count) for key in rest}
+        seen: dict[str, set[int]] = {}
+        if search:
+            places = self.topics.places(self.topics.input)
+            # What was read long ago may date from before partitions were added, so a partitioner outranks it.
+            seen = find_in_input(
+                self.client, places, keys, self.client.committed(places) if partitioner else {}
+            )
+        homes = {key: min(partitions) for key, partitions in seen.items() if len(partitions) == 1}
+        rest = sorted(key for key in keys if key not in homes)
+        if partitioner:
+            return homes | {key: PARTITIONERS[partitioner](key.encode(), count) for key in rest}
+        if search and rest:
+            where = "several partitions" if rest[0] in seen else "no partition"
+            raise name_the_partitioner(f"the key {rest[0]!r} is in {where} of {self.topics.input}")
         return homes
 
-    def write(self, records_by_partition: Iterable[tuple[int, list[Record]]]) -> None:
+    def tell_workers(self, commands: Mapping[int, Sequence[bytes]]) -> bool:
+        if not self.client.members():
+            return False
+        places = [TopicPartition(self.topics.commands, partition) for partition in commands]
+        with self.client.writer() as writer:
+            for place in places:
+                writer.write(place, [None] * len(commands[place.partition]), commands[place.partition])
+            writer.flush()
+        ends = self.client.ends(places)
+
+        def obeyed() -> bool:
+            reached = self.client.committed(places)
+            return all(reached.get(place, 0) >= end for place, end in ends.items())
+
+        await_workers(obeyed, self.topics.commands)
+        return True
+
+    def take_commands(self, partition: int) -> list[bytes]:
+        place = TopicPartition(self.topics.commands, partition)
+        if partition >= self.topics.count(place.topic):
+            return []
+        starts, ends, progress = (
+            self.client.starts([place]),
+            self.client.ends([place]),
+            self._progress(partition),
+        )
+        if not progress.outlived(self.topics, place):
+            starts[place] = (starts | self.client.committed([place]) | progress.offsets)[place]
+        self._commands_taken |= starts
+        commands: list[bytes] = []
+        for batches in read_range(self.client, starts, ends):
+            for batch in batches:
+                commands += filter(None, batch.values())
+                self._commands_taken[place] = batch.next_offset
+        return commands
+
+    def write(self, effects: Sequence[Effects]) -> None:
         self.require_stopped()
         if self.topics.state in self.topics.found:
             verify(self.client, self.topics)
-        changes = dict(records_by_partition)
-        progresses = {partition: self.progress(partition) for partition in changes}
-        positions = self._bookmarked(changes, progresses.values())
+        progresses = {each.partition: self._progress(each.partition) for each in effects}
+        offsets = self._bookmarked(effects, progresses.values()) | self._commands_taken
         self.topics = create_missing(self.client, self._settings, self.topics)
-        importing = [at for at, records in changes.items() if any(map(_is_posterior, records))]
-        positions |= self._past_commands({partition: progresses[partition] for partition in importing})
+        outputs = Outputs(self._settings, self.topics)
         with self.writer() as writer, writer.transaction():
-            for partition, progress in progresses.items():
-                own = {place: at for place, at in positions.items() if self.topics.owner(place) == partition}
+            for each in effects:
+                progress = progresses[each.partition]
+                own = {
+                    place: at for place, at in offsets.items() if self.topics.owner(place) == each.partition
+                }
                 progress.positions = [(*place, at) for place, at in (progress.offsets | own).items()]
-                kept = [each for each in changes[partition] if not each[0].startswith((REPLAYED, BOOKMARK))]
-                self.put(writer, partition, [*kept, progress.record()])
+                progress.topic_ids[self.topics.commands] = self.topics.found[self.topics.commands].id
+                state = [record for record in each.state if not record[0].startswith((REPLAYED, BOOKMARK))]
+                outputs.write(writer, replace(each, state=state + progress.records()))
             # A worker that starts from here on waits for this transaction before it restores.
             writer.flush()
             self.require_stopped()
-
-    def tell_workers(self, partitions: list[int], command: bytes) -> bool:
-        if not self.client.members():
-            return False
-        places = [TopicPartition(self.topics.commands, partition) for partition in partitions]
-        with self.client.writer() as writer:
-            for place in places:
-                writer.write(place, [None], [command])
-            writer.flush()
-        ends, deadline = self.client.ends(places), time.monotonic() + _OBEY_SECONDS
-        while any(self.client.committed([place]).get(place, 0) < ends[place] for place in places):
-            if time.monotonic() > deadline:
-                raise StreamerError(
-                    f"no worker has obeyed in {_OBEY_SECONDS} s. The command stays in "
-                    f"{self.topics.commands}, and the next worker to run will obey it unless an import "
-                    "comes first"
-                )
-            time.sleep(0.1)
-        return True
-
-    def progress(self, partition: int) -> Progress:
-        """A partition's progress record, fit to be written back once its keys have changed."""
-        if partition not in self._progress:
-            for _ in self.read(partition):
-                pass
-        origin, value = Origin.of(self._settings), self._progress[partition]
-        try:
-            progress = Progress(origin) if value is None else Progress.parse(value)
-        except StateError:
-            # The group's offsets were committed with it, and a worker falls back on them.
-            return Progress(origin)
-        progress.origin.require(origin)
-        progress.keys = 0
-        return progress
-
-    def _bookmarked(self, changes: dict[int, list[Record]], progresses: Iterable[Progress]) -> Offsets:
-        bookmarks = bookmarks_in(chain.from_iterable(changes.values()))
-        known = {place: at for progress in progresses for place, at in progress.offsets.items()}
-        offsets = starting_offsets(self.client, self.topics, bookmarks, known)
-        if offsets and not self._settings.kafka.skip_lost_input:
-            require_drained(self.client, self.topics, bookmarks)
-        return offsets
-
-    def _past_commands(self, progresses: dict[int, Progress]) -> Offsets:
-        """A reset that no worker has obeyed yet would erase what is imported after it."""
-        places = [TopicPartition(self.topics.commands, partition) for partition in progresses]
-        if not places:
-            return {}
-        ends, obeyed = self.client.ends(places), self.client.committed(places)
-        for progress in progresses.values():
-            obeyed |= progress.offsets
-        if waiting := sum(max(end - obeyed.get(place, 0), 0) for place, end in ends.items()):
-            log.warning("cancelling %d commands in %s that no worker has obeyed", waiting, places[0].topic)
-        return ends
 
     def require_stopped(self) -> None:
         if members := self.client.members():
@@ -160,11 +172,28 @@ class KafkaStore:
     def writer(self) -> Writer:
         return self.client.writer(f"{self.topics.name}.tools", timeout=TOOL_TRANSACTION_SECONDS)
 
-    def put(self, writer: Writer, partition: int, records: list[Record]) -> None:
-        writer.write(
-            TopicPartition(self.topics.state, partition), [r[0] for r in records], [r[1] for r in records]
-        )
+    def _progress(self, partition: int) -> Progress:
+        """A partition's progress as of its last `read`, fit to be written back once its keys have changed."""
+        origin = Origin.of(self._settings)
+        try:
+            progress = Progress.stored(self._progress_records[partition]) or Progress(origin)
+        except StateError:
+            # The group's offsets were committed with it, and a worker falls back on them.
+            return Progress(origin)
+        progress.origin.require(origin)
+        progress.keys = 0
+        return progress
+
+    def _bookmarked(self, effects: Sequence[Effects], progresses: Iterable[Progress]) -> Offsets:
+        bookmarks = bookmarks_in(record for each in effects for record in each.state)
+        known = {place: at for progress in progresses for place, at in progress.offsets.items()}
+        offsets = starting_offsets(self.client, self.topics, bookmarks, known)
+        if offsets and not self._settings.kafka.skip_lost_input:
+            require_drained(self.client, self.topics, bookmarks)
+        return offsets
 
 
-def _is_posterior(record: Record) -> bool:
-    return record[0].startswith(POSTERIOR) and record[1] is not None
+def read_history(settings: Settings, key: str) -> list[dict[str, Any]]:
+    """A key's calibration records for the live page, oldest first. Any thread may call this."""
+    with KafkaStore(settings) as store:
+        return list(store.history([key], _PAGE_HISTORY_SECONDS))

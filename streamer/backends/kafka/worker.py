@@ -21,6 +21,7 @@ from streamer.backends.kafka.restore import first_offsets
 from streamer.backends.kafka.schema import SchemaShown, settled
 from streamer.backends.kafka.source import KafkaSource
 from streamer.backends.kafka.split_keys import SplitKeys
+from streamer.backends.kafka.store import read_history
 from streamer.backends.kafka.topics import NoInput, prepare
 from streamer.backends.kafka.transactions import TransactionalStore
 from streamer.engine.partition import Partition
@@ -48,6 +49,7 @@ def run(settings: Settings, drain: bool) -> None:
     sys.setswitchinterval(0.0005)
     with monitoring(settings) as monitor, Worker(settings, monitor, url=monitor.url, drain=drain) as worker:
         monitor.workers = partial(worker_urls, settings)
+        monitor.history = partial(read_history, settings)
         inputs = ", ".join(settings.kafka.input_topics)
         log.info("%s reads %s; metrics and page at %s", settings.name, inputs, monitor.url)
         with stopped_by_signals(worker.loop):

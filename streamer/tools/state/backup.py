@@ -1,42 +1,46 @@
-"""`state export` and `state import`: checkpoint records, unchanged, as JSON lines.
+"""Backup files: stored records as JSON lines.
 
-The first line gives the model, each later one a record (its value in base64), and the last the number
-of records, so that a backup that was cut short is known for one.
+The first line gives each target's model, each later one a record (its value in base64), and the last the
+number of records, so that a backup that was cut short is known for one.
 """
 
 import re
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
-from streamer.backends.store import Store, latest, unknown_key, with_stored_lists
-from streamer.engine.calibrator import Calibrator
+from streamer.backends.store import StateStore, latest, with_stored_schema
 from streamer.engine.checkpoint import (
-    BOOKMARK,
+    DORMANT,
     FORMAT,
+    LAYOUT,
     MODEL,
     POSTERIOR,
-    PROGRESS,
-    REFERENCE,
     REPLAYED,
-    Record,
-    check_model,
-    features_of,
     key_of,
     model_record,
-    seal,
+    split_target,
+    target_prefix,
     unseal,
 )
+from streamer.engine.partition import Partition
 from streamer.errors import ConfigurationError, StateError
-from streamer.formats.columns import MAX_KEY_BYTES
+from streamer.formats.decoding import settle_schema
 from streamer.settings import Settings
+from streamer.tools.state.orders import chosen_targets, is_kind, require_known, split_key
+
+Records = dict[bytes, bytes]
+Models = dict[str, dict[str, Any]]
+"""The identity of each target's model."""
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, omit_defaults=True):
     streamer_backup: int
-    model: dict[str, Any]
+    model: dict[str, Any] | None = None
+    """Of a configuration without `[targets]`."""
+    targets: Models = {}
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -48,50 +52,118 @@ class _Footer(msgspec.Struct):
     records: int
 
 
-def export(settings: Settings, store: Store, output: BinaryIO, only: str | None = None) -> int:
-    """Write a backup of all keys or of one, and return how many it holds."""
+@dataclass(frozen=True)
+class Backup:
+    """A backup that fits a configuration, and that opens as a worker would open it."""
 
-    def wanted(name: bytes) -> bool:
-        if (key := key_of(name)) is not None:
-            return only in (None, key)
-        return name == MODEL or (only is None and name.startswith((REFERENCE, REPLAYED, PROGRESS)))
+    settings: Settings
+    """With the backup's list lengths."""
+    records: Records
+    """The state, with its models."""
+    positions: Records
+    """How far the input had been read: Kafka's offsets, or the rows that `replay` had learned."""
+    partition: Partition
+    """All the keys, restored."""
 
-    identity, encoder = with_stored_lists(settings, store).spec.identity(), msgspec.json.Encoder()
-    output.write(encoder.encode_lines([_Header(FORMAT, identity)]))
+
+def export(
+    settings: Settings, store: StateStore, output: BinaryIO, only: list[str] | None, target: str | None
+) -> int:
+    """Write a backup of all keys or of some, and return how many it holds."""
+    settings, targets = with_stored_schema(settings, store), chosen_targets(settings, target)
+    models = {name: settings.by_target[name].spec.identity() for name in targets}
+    encode = msgspec.json.Encoder().encode
+    output.write(encode(_Header(FORMAT, models.pop("", None), models)) + b"\n")
     written: set[bytes] = set()
-    for partition in store.partitions():
-        records = latest(store, partition, wanted)
-        if MODEL in records:
-            check_model(records.pop(MODEL), identity)
-        if PROGRESS in records:
-            records.update([seal(b"%b%d" % (BOOKMARK, partition), unseal(PROGRESS, records.pop(PROGRESS)))])
+    standby: Records = {}
+
+    def write(records: Records) -> None:
         for name, value in records.items():
             unseal(name, value)
             if name not in written:
-                output.write(encoder.encode(_Entry(name.decode(), value)) + b"\n")
-            elif key_of(name) is not None:
-                raise StateError(
-                    f'the key {key_of(name)!r} is in two partitions; "streamer check" gives the cure'
-                )
+                output.write(encode(_Entry(name.decode(), value)) + b"\n")
+            elif (key := key_of(name)) is not None:
+                raise split_key(key)
         written.update(records)
-    keys = sum(name.startswith(POSTERIOR) for name in written)
-    if only is not None and not keys:
-        raise unknown_key(only)
-    output.write(encoder.encode_lines([_Footer(len(written))]))
-    return keys
+
+    for number in store.partitions():
+        records = _snapshot(settings, store, number, targets, only and set(only))
+        standby |= {name: records.pop(name) for name in list(records) if is_kind(name, DORMANT)}
+        write(records | ({} if only else store.positions(number)))
+    # Every partition may keep a curve for a key, but only until one of them holds the key.
+    write(
+        {name: value for name, value in standby.items() if name.replace(DORMANT, POSTERIOR, 1) not in written}
+    )
+    keys = {key_of(name) or "" for name in written if is_kind(name, POSTERIOR)}
+    require_known(only or (), keys)
+    output.write(encode(_Footer(len(written))) + b"\n")
+    return len(keys)
 
 
-def read_backup(
-    settings: Settings, path: Path, *, renamed_features: bool = False
-) -> tuple[Settings, dict[bytes, bytes]]:
-    """The settings with a backup's lists, and its records, checked as a worker would check them."""
+def _snapshot(
+    settings: Settings, store: StateStore, number: int, targets: list[str], only: set[str] | None
+) -> Records:
+    """A partition's records with the journal worked into the rows, and without its models."""
+
+    def wanted(name: bytes) -> bool:
+        key = key_of(name)
+        return split_target(name)[0] in targets and (key is None or only is None or key in only)
+
+    stored = latest(store, number, lambda name: wanted(name) or is_kind(name, MODEL))
+    partition = Partition(settings, number, len(store.partitions()))
+    partition.restore(stored.items())
+    partition.finish_restore()
+    return {
+        name: value
+        for name, value in (stored | dict(partition.flush("whole").state)).items()
+        if value is not None and wanted(name) and not is_kind(name, MODEL) and not is_position(name)
+        if only is None or key_of(name) is not None or is_kind(name, LAYOUT)
+    }
+
+
+def read_backup(settings: Settings, path: Path, *, target: str | None, renamed_features: bool) -> Backup:
+    models, records = _parse(path)
+    positions = {name: records.pop(name) for name in list(records) if is_position(name)}
+    sources = _match_targets(settings, models, target)
+    features = {}
+    for name, source in sources.items():
+        stored, configured = models[source]["features"], settings.by_target[name].input.features
+        features[name] = _renamed(stored, configured) if renamed_features else stored
+    settings = settle_schema(settings, features, list) or settings
+    state: Records = {}
+    for name, source in sources.items():
+        model = _with_features(models[source], list(settings.by_target[name].spec.features), renamed_features)
+        own = {
+            bare: value
+            for each, value in records.items()
+            for owner, bare in [split_target(each)]
+            if owner == source
+        }
+        own.update([model_record(model)])
+        state |= {target_prefix(name) + bare: value for bare, value in own.items()}
+    partition = Partition(settings)
+    partition.restore(state.items())
+    partition.finish_restore()
+    return Backup(settings, state, positions, partition)
+
+
+def is_position(name: bytes) -> bool:
+    return name.startswith((REPLAYED, b"progress"))
+
+
+def _parse(path: Path) -> tuple[Models, Records]:
     decode_entry = msgspec.json.Decoder(_Entry).decode
-    records: dict[bytes, bytes] = {}
+    records: Records = {}
     with path.open("rb") as file:
         try:
             header = msgspec.json.decode(file.readline().removeprefix(b"\xef\xbb\xbf"), type=_Header)
+            models = header.targets or {"": header.model or {}}
+            msgspec.convert([model.get("features") for model in models.values()], list[list[str]])
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise ConfigurationError(f'{path} is not a backup made by "streamer state export"') from None
+            cure = ': load coefficients with "streamer state set"' if path.suffix.lower() == ".csv" else ""
+            raise ConfigurationError(
+                f'{path} is not a backup made by "streamer state export"{cure}'
+            ) from None
         if header.streamer_backup > FORMAT:
             raise StateError(
                 f"{path} is in format {header.streamer_backup}, newer than this Streamer: upgrade it"
@@ -107,105 +179,40 @@ def read_backup(
             whole = False
     if not whole:
         raise StateError(f"{path} is cut short or damaged after {len(records)} records; nothing was imported")
-    features = features_of(model_record(header.model)[1])
-    settings = settings.with_features(_renamed(features, settings) if renamed_features else features)
-    _check(settings, header.model, records, renamed_features)
-    return settings, records
+    return models, records
 
 
-def _renamed(features: list[str], settings: Settings) -> list[str]:
-    """A backup's features under the configured names, where some of those stand for whole lists."""
-    parts = [re.split(r"(?=\[\d+\]$)", feature) for feature in features]
-    old, new = list(dict.fromkeys(name for name, *_ in parts)), settings.input.features
-    if len(old) != len(new):
-        return features
-    return ["".join([new[old.index(name)], *index]) for name, *index in parts]
-
-
-def _check(
-    settings: Settings, model: dict[str, Any], records: dict[bytes, bytes], renamed_features: bool
-) -> None:
-    features, stored = list(settings.spec.features), model["features"]
-    if stored != features and len(stored) == len(features):
-        if not renamed_features:
-            raise StateError(
-                f"the backup's features are {stored} and this configuration's are {features}: if they are "
-                "the same quantities in the same order, add --renamed-features"
+def _match_targets(settings: Settings, models: Models, target: str | None) -> dict[str, str]:
+    """For each configured target that is imported, the backup's target that it is taken from."""
+    if target is None:
+        if unknown := [name for name in models if name not in settings.by_target]:
+            cause = (
+                f"the target {unknown[0]!r}, which this configuration lacks" if unknown[0] else "no targets"
             )
-        model = model | {"features": features}
-    calibrator = Calibrator(settings)
-    calibrator.restore([model_record(model)])
-    remaining = iter(records.items())
-    while stretch := list(islice(remaining, 4096)):
-        calibrator.restore(stretch)
-    calibrator.finish_restore()
+            raise ConfigurationError(f"the backup has {cause}: choose the one to import with --target")
+        return {name: name for name in models}
+    ours, theirs = (target if target in each else "" for each in (settings.targets, models))
+    if ours not in settings.by_target or theirs not in models or not (ours or theirs):
+        raise ConfigurationError(f"the backup or the configuration has no target {target!r}")
+    return {ours: theirs}
 
 
-def select(records: dict[bytes, bytes], key: str, new_key: str | None) -> dict[bytes, bytes]:
-    """One key's records; under a new key, its posterior alone, since the rest are its own readings."""
-    name = POSTERIOR + key.encode()
-    if name not in records:
-        raise ConfigurationError(f"the backup has no key {key!r}")
-    if new_key is None:
-        return {name: value for name, value in records.items() if key_of(name) == key}
-    if not 0 < len(new_key.encode()) <= MAX_KEY_BYTES:
-        raise ConfigurationError(f"a key has 1 to {MAX_KEY_BYTES} bytes")
-    return dict([seal(POSTERIOR + new_key.encode(), unseal(name, records[name]))])
+def _renamed(stored: list[str], configured: tuple[str, ...]) -> list[str]:
+    """A backup's features under the configured names, where some of those stand for whole lists."""
+    parts = [re.split(r"(?=\[\d+\]$)", feature) for feature in stored]
+    names = list(dict.fromkeys(name for name, *_ in parts))
+    if len(names) != len(configured):
+        return stored
+    return ["".join([configured[names.index(name)], *index]) for name, *index in parts]
 
 
-def import_records(
-    settings: Settings,
-    store: Store,
-    records: dict[bytes, bytes],
-    *,
-    partitioner: str | None,
-    overwrite: bool,
-    whole: bool,
-) -> int:
-    """Write a backup's records in one transaction, and return how many keys they hold."""
-    identity = settings.spec.identity()
-    keys = {key for name in records if (key := key_of(name)) is not None}
-    owners = {name: _owner(settings, name) for name in records}
-    homes = store.place(sorted(set(filter(None, owners.values()))), partitioner)
-    changes: dict[int, list[Record]] = {}
-    for partition in store.partitions():
-        present = latest(store, partition, lambda name: name == MODEL or key_of(name) in keys)
-        if (model := present.pop(MODEL, None)) is not None and (not overwrite or _intact(MODEL, model)):
-            check_model(model, identity)
-        if present and not overwrite:
-            raise StateError(f"the key {key_of(min(present))!r} already has state; --overwrite replaces it")
-        later = _later_marks(store, partition, records, keys) if present and whole else []
-        changes[partition] = [model_record(identity)] if keys else []
-        changes[partition] += ((name, None) for name in [*present, *later])
-    for name, key in owners.items():
-        for partition in changes if key is None else [homes[key]]:
-            changes[partition].append((name, records[name]))
-    store.write(changes.items())
-    return len(keys)
-
-
-def _owner(settings: Settings, name: bytes) -> str | None:
-    """The key whose partition needs this record; None if any partition may."""
-    if name.startswith(REFERENCE) and settings.reference and not settings.reference.shared:
-        return name.split(b"/", 2)[-1].decode()
-    return key_of(name)
-
-
-def _later_marks(store: Store, partition: int, records: dict[bytes, bytes], keys: set[str]) -> list[bytes]:
-    """The files replayed since the backup. With its keys rolled back, they must count as unlearned."""
-    marks = list(latest(store, partition, lambda name: name.startswith(REPLAYED) and name not in records))
-    others = marks and latest(store, partition, lambda name: bool(key_of(name)) and key_of(name) not in keys)
-    if others:
+def _with_features(model: dict[str, Any], features: list[str], renamed_features: bool) -> dict[str, Any]:
+    stored = model["features"]
+    if stored == features or len(stored) != len(features):
+        return model
+    if not renamed_features:
         raise StateError(
-            "this database has learned files since the backup, and keys that it lacks, such as "
-            f"{key_of(min(others))!r}: import into a new database, or one key at a time with --key"
+            f"the backup's features are {stored} and this configuration's are {features}: if they are "
+            "the same quantities in the same order, add --renamed-features"
         )
-    return marks
-
-
-def _intact(name: bytes, value: bytes) -> bool:
-    try:
-        unseal(name, value)
-    except StateError:
-        return False
-    return True
+    return model | {"features": features}

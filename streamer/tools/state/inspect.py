@@ -1,78 +1,118 @@
-"""`state list`, `state show` and the coefficient table: reading posteriors."""
+"""`state list`, `state show` and `state export --format csv`: reading posteriors."""
 
-import csv
-import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any, TextIO
 
 import numpy as np
 
-from streamer.backends.store import Store, load, unknown_key, with_stored_lists
-from streamer.errors import StateError
-from streamer.model.results import STATUSES
+from streamer.backends.store import StateStore, load, with_stored_schema
+from streamer.engine.calibrator import Calibrator
+from streamer.engine.commands import Adopt, Curve
+from streamer.engine.partition import Partition
+from streamer.model.results import STATUSES, Floats, Posterior
 from streamer.settings import Settings
+from streamer.tools.state.coefficients import write_table
+from streamer.tools.state.orders import Whereabouts, chosen_targets, require_known, split_key
 
 _KEYS_AT_ONCE = 500
 
 
-def list_keys(settings: Settings, store: Store) -> Iterator[list[dict[str, Any]]]:
-    """A line for each key, a partition at a time."""
-    settings = with_stored_lists(settings, store)
-    for partition in store.partitions():
-        calibrator = load(settings, store, partition)
-        keys = sorted(calibrator.slots)
-        summary = calibrator.posteriors.summary(np.array([calibrator.slots[key] for key in keys], np.int64))
-        columns = {
-            "key": keys,
-            "partition": [partition] * len(keys),
-            "n": summary.n.tolist(),
-            "status": [STATUSES[status] for status in summary.status.tolist()],
-            "noise_std": summary.noise_std.tolist(),
-            "last_reading_time": _whole(summary.last_reading_time.tolist()),
-            "last_reference_time": _whole(summary.last_reference_time.tolist()),
-        }
-        yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def list_keys(settings: Settings, store: StateStore, target: str | None) -> Iterator[dict[str, Any]]:
+    """A line for each key and target, a partition at a time."""
+    for number, calibrator in _calibrators(settings, store, target):
+        yield from summaries(calibrator, sorted(calibrator.slots), number)
 
 
-def show(settings: Settings, store: Store, key: str) -> dict[str, Any]:
-    settings = with_stored_lists(settings, store)
-    calibrators = {partition: load(settings, store, partition, only=key) for partition in store.partitions()}
-    holders = [partition for partition, calibrator in calibrators.items() if key in calibrator.slots]
-    if not holders:
-        raise unknown_key(key)
-    if len(holders) > 1:
-        raise StateError(
-            f'the key {key!r} is in each of partitions {holders}; "streamer check" gives the cure'
-        )
-    return {"key": key, **calibrators[holders[0]].posterior(key).as_dict()}
+def summaries(calibrator: Calibrator, keys: list[str], partition: int | None) -> Iterator[dict[str, Any]]:
+    slots = np.array([calibrator.slots[key] for key in keys], np.int64)
+    summary = calibrator.summary(slots)
+    columns: dict[str, list[Any]] = {
+        "key": keys,
+        **({"target": [calibrator.target] * len(keys)} if calibrator.target else {}),
+        "partition": [partition] * len(keys),
+        "n": summary.n.tolist(),
+        "status": [STATUSES[status] for status in summary.status.tolist()],
+        "frozen": summary.frozen.tolist(),
+        "calibration": [record_id or None for record_id in summary.calibration.tolist()],
+        "noise_std": summary.noise_std.tolist(),
+        "last_reading_time": _whole(summary.last_reading_time),
+        "last_reference_time": _whole(summary.last_reference_time),
+        "last_arrival_time": _whole(calibrator.arrival_times(slots)),
+    }
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-def write_coefficients(settings: Settings, store: Store, output: TextIO, only: str | None = None) -> int:
-    """Write each key's calibration curve as CSV, and return how many."""
-    settings = with_stored_lists(settings, store)
-    terms = settings.spec.terms
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(
-        map(_as_text, ["key", "n", "noise_std", *terms, *(f"std_error({term})" for term in terms)])
-    )
-    count = 0
-    for partition in store.partitions():
-        calibrator = load(settings, store, partition, only)
-        keys = sorted(calibrator.slots)
-        for some in (keys[first : first + _KEYS_AT_ONCE] for first in range(0, len(keys), _KEYS_AT_ONCE)):
-            for key, each in zip(some, calibrator.describe(some), strict=True):
-                figures = [each.noise_std, *each.mean.tolist(), *each.std_error.tolist()]
-                writer.writerow([_as_text(key), each.n, *(x if math.isfinite(x) else None for x in figures)])
-        count += len(calibrator.slots)
-    if only is not None and not count:
-        raise unknown_key(only)
-    return count
+def show(settings: Settings, store: StateStore, key: str, target: str | None) -> dict[str, Any]:
+    """With `[targets]`, and none chosen, the posteriors are under `targets` as in a prediction."""
+    posteriors: dict[str, dict[str, Any]] = {}
+    for _, calibrator in _calibrators(settings, store, target, {key}):
+        if key in calibrator.slots:
+            if calibrator.target in posteriors:
+                raise split_key(key)
+            [line] = summaries(calibrator, [key], None)
+            standing = {name: line[name] for name in ("frozen", "calibration")}
+            posteriors[calibrator.target] = calibrator.posterior(key).as_dict() | standing
+    require_known([key], [key] if posteriors else [])
+    return {"key": key, **(posteriors.get(target or "") or {"targets": posteriors})}
 
 
-def _whole(times: list[float]) -> list[int | None]:
-    return [int(time) if time == time else None for time in times]
+def show_fleet(settings: Settings, store: StateStore, target: str | None) -> dict[str, Any]:
+    raise NotImplementedError
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def history(settings: Settings, store: StateStore, key: str, target: str | None) -> Iterator[dict[str, Any]]:
+    targets, found = chosen_targets(settings, target), False
+    for record in store.history([key]):
+        found = True
+        if record.get("target", "") in targets:
+            yield record
+    if not found:
+        require_known([key], Whereabouts(store, [key]).traces)
+
+
+def write_coefficients(
+    settings: Settings, store: StateStore, output: TextIO, only: list[str] | None, target: str | None
+) -> int:
+    """Write each key's calibration curve as CSV, and return how many keys there were."""
+    settings = with_stored_schema(settings, store)
+    written: set[str] = set()
+
+    def rows() -> Iterator[tuple[str, str, Posterior]]:
+        for _, calibrator in _calibrators(settings, store, target, only and set(only)):
+            keys = sorted(calibrator.slots)
+            written.update(keys)
+            for first in range(0, len(keys), _KEYS_AT_ONCE):
+                some = keys[first : first + _KEYS_AT_ONCE]
+                for key, posterior in zip(some, calibrator.describe(some), strict=True):
+                    yield calibrator.target, key, posterior
+
+    terms = {name: settings.by_target[name].spec.terms for name in chosen_targets(settings, target)}
+    write_table(output, terms, rows())
+    require_known(only or (), written)
+    return len(written)
+
+
+def _calibrators(
+    settings: Settings, store: StateStore, target: str | None, only: Collection[str] | None = None
+) -> Iterator[tuple[int | None, Calibrator]]:
+    """Each partition's calibrators, with its number. Last come the keys on standby, which have none yet."""
+    settings, targets = with_stored_schema(settings, store), chosen_targets(settings, target)
+    held: dict[str, set[str]] = defaultdict(set)
+    standby: dict[str, dict[str, Curve]] = defaultdict(dict)
+    for number in store.partitions():
+        partition = load(settings, store, number, only=only)
+        for name in targets:
+            calibrator = partition.calibrators[name]
+            held[name].update(calibrator.slots)
+            standby[name] |= {key: each.curve for key, each in calibrator.dormant.items() if each.curve}
+            yield number, calibrator
+    for name in targets:
+        if curves := [curve for key, curve in standby[name].items() if key not in held[name]]:
+            partition = Partition(settings)
+            partition.apply(Adopt(curves, "set", name))
+            yield None, partition.calibrators[name]
+
+
+def _whole(times: Floats) -> list[int | None]:
+    return [int(time) if time == time else None for time in times.tolist()]

@@ -1,0 +1,1 @@
+"""`streamer run` on an MQTT broker, with its state in SQLite."""

@@ -1,0 +1,76 @@
+"""`streamer replay`: the loop over a file or a pipe."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from streamer.backends.files import STDIN, FileSource, FileStore, read_ahead
+from streamer.backends.sqlite import SqliteStore
+from streamer.engine.checkpoint import stored_features
+from streamer.engine.partition import Partition
+from streamer.errors import ConfigurationError
+from streamer.formats.columns import Decoded
+from streamer.formats.files import open_readings, read_references
+from streamer.formats.writers import open_output
+from streamer.runtime.loop import Loop
+from streamer.runtime.ports import Observer
+from streamer.settings import Settings
+from streamer.tools.replay.resume import ResumingStore
+from streamer.tools.replay.summary import Summary
+
+
+def replay(
+    settings: Settings,
+    path: Path,
+    *,
+    state: Path | None = None,
+    reference: Path | None = None,
+    output: Path | None = None,
+    report: Path | None = None,
+) -> None:
+    output = None if output == STDIN else output
+    _check_paths(path, reference, {"state": state, "output": output, "report": report})
+    references = list(read_references(reference, settings)) if reference else []
+    with ExitStack() as stack:
+        database = stack.enter_context(SqliteStore(state, "replay", creates=True)) if state else None
+        settings, batches = open_readings(
+            path, settings, stored_features(database.read()) if database else {}
+        )
+        readings: Iterable[Decoded] = read_ahead(batches) if path.is_file() else batches
+        summary = Summary()
+        observers: list[Observer] = [summary]
+        with open_output(settings, output) as writer:
+            if database:
+                store: FileStore = ResumingStore(settings, database, writer, path, streams=output is None)
+            else:
+                store = FileStore(Partition(settings), writer)
+            if isinstance(store, ResumingStore):
+                readings = store.unseen(readings)
+            with store:
+                Loop(*observers).run(FileSource(path, readings, reference, references), store)
+        waiting = store.partition.finish_input()
+        summary.add(store.flush(store.partition))
+        passed_over = 0
+        if isinstance(store, ResumingStore):
+            store.save()
+            passed_over = store.passed_over
+        summary.log(store.partition, passed_over, waiting)
+    summary.require_usable(path, summary.predictions + passed_over)
+    if reference:
+        summary.require_usable(reference, sum(len(batch.readings) for batch in references))
+
+
+def _check_paths(path: Path, reference: Path | None, written: dict[str, Path | None]) -> None:
+    if reference == path == STDIN:
+        raise ConfigurationError("only one of the readings and the reference can come from standard input")
+    taken = [each.resolve() for each in (path, reference) if each]
+    for what, each in written.items():
+        if each is None:
+            continue
+        if each.is_dir() or not each.parent.is_dir():
+            raise ConfigurationError(
+                f"cannot write the {what} to {each}: name a file in a folder that exists"
+            )
+        if each.resolve() in taken and what != "state":
+            raise ConfigurationError(f"the {what} would replace {each}: name another file")
+        taken.append(each.resolve())

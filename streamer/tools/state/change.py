@@ -1,0 +1,163 @@
+"""`state set`, `freeze`, `thaw`, `rollback`, `reset` and `expire`. All of them work while workers run."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from streamer.backends.store import StateStore, load, with_stored_schema
+from streamer.engine.commands import Adopt, Command, Curve, Expire, Freeze, Reset, Thaw
+from streamer.errors import StreamerError
+from streamer.settings import Settings
+from streamer.tools.state.coefficients import CoefficientTable
+from streamer.tools.state.inspect import summaries
+from streamer.tools.state.orders import Whereabouts, carry_out, chosen_targets, in_parts, require_known
+
+log = logging.getLogger(__name__)
+
+_NUMBER_BYTES = 25
+
+
+def set_curves(
+    settings: Settings, store: StateStore, path: Path, target: str | None, partitioner: str | None
+) -> None:
+    settings = with_stored_schema(settings, store)
+    terms = {name: settings.by_target[name].spec.terms for name in chosen_targets(settings, target)}
+    table = CoefficientTable(path, terms, encoding=settings.input.encoding, decimal=settings.input.decimal)
+    curves = table.curves()
+    if table.unused_columns:
+        log.warning("%s: these columns are not used: %s", path, ", ".join(table.unused_columns))
+    if table.keys_without_curves:
+        log.warning("%s: passed over %d keys that had no curve yet", path, table.keys_without_curves)
+    adopt(settings, store, curves, "set", partitioner)
+    log.info("set %d keys", len({curve.key for each in curves.values() for curve in each}))
+
+
+def adopt(
+    settings: Settings,
+    store: StateStore,
+    curves: Mapping[str, Sequence[Curve]],
+    reason: Literal["set", "rollback", "copy"],
+    partitioner: str | None = None,
+) -> None:
+    """Give keys these curves, which are by target.
+
+    If nothing shows which partition a key will appear in, every partition keeps its curve on standby.
+    """
+    keys = {curve.key for each in curves.values() for curve in each}
+    homes = Whereabouts(store, keys).homes()
+    homes |= store.place(keys - homes.keys(), partitioner, search=False)
+    orders: dict[int, list[Command]] = defaultdict(list)
+    for target, own in curves.items():
+        by_home: dict[int | None, list[Curve]] = defaultdict(list)
+        for curve in own:
+            by_home[homes.get(curve.key)].append(curve)
+        for home, group in by_home.items():
+            commands = [Adopt(part, reason, target, home is None) for part in in_parts(group, _curve_bytes)]
+            for number in store.partitions() if home is None else [home]:
+                orders[number] += commands
+    carry_out(settings, store, orders)
+    if unplaced := len(keys - homes.keys()):
+        log.info("%d keys have sent nothing yet, and each takes its curve at its first reading", unplaced)
+
+
+def freeze(settings: Settings, store: StateStore, keys: list[str] | None, target: str | None) -> int:
+    """None is every key. Returns how many there were."""
+    return _switch_learning(settings, store, Freeze, keys, target)
+
+
+def thaw(settings: Settings, store: StateStore, keys: list[str] | None, target: str | None) -> int:
+    return _switch_learning(settings, store, Thaw, keys, target)
+
+
+def _switch_learning(
+    settings: Settings,
+    store: StateStore,
+    kind: type[Freeze | Thaw],
+    keys: list[str] | None,
+    target: str | None,
+) -> int:
+    found = Whereabouts(store, keys, chosen_targets(settings, target))
+    require_known(keys or (), found.holders)
+    orders = {
+        number: [kind(part, target) for part in in_parts(own, _key_bytes)]
+        for number in store.partitions()
+        for own in [[key for key, numbers in found.holders.items() if number in numbers]]
+    }
+    carry_out(settings, store, orders)
+    return len(found.holders)
+
+
+def rollback(
+    settings: Settings,
+    store: StateStore,
+    keys: list[str] | None,
+    target: str | None,
+    *,
+    until: float | None,
+    record_id: int | None,
+) -> None:
+    """Take each key back to its last record at or before a time, or else to the one with an id."""
+
+    def wanted(record: dict[str, Any]) -> bool:
+        if until is None:
+            return bool(record["id"] == record_id)
+        # A curve that was set before the key's first reading has no time.
+        return record["time"] is None or record["time"] <= until
+
+    targets = chosen_targets(settings, target)
+    keys = list(Whereabouts(store, None, targets).holders) if keys is None else keys
+    chosen = {
+        (record["key"], record.get("target", "")): record
+        for record in store.history(set(keys))
+        if record.get("target", "") in targets and wanted(record)
+    }
+    if lacking := sorted(set(keys) - {key for key, _ in chosen}):
+        which = "by that time" if record_id is None else f"with the id {record_id}"
+        raise StreamerError(
+            f"the key {lacking[0]!r} has no calibration record {which}, so nothing was rolled back; "
+            '"streamer state history" shows its records'
+        )
+    curves = defaultdict(list)
+    for (key, name), record in chosen.items():
+        figures = (record[field] for field in ("mean", "covariance", "noise_std", "n", "time"))
+        curves[name].append(Curve(key, *figures))
+    adopt(settings, store, curves, "rollback")
+    for (key, name), record in chosen.items():
+        log.info("%r%s is back at record %d (%s)", key, name and f" ({name})", record["id"], record["reason"])
+
+
+def reset(settings: Settings, store: StateStore, keys: list[str], target: str | None) -> None:
+    chosen_targets(settings, target)
+    traces = Whereabouts(store, keys).traces
+    require_known(keys, traces)
+    orders = {
+        number: [Reset(key, target) for key, numbers in traces.items() if number in numbers]
+        for number in store.partitions()
+    }
+    carry_out(settings, store, orders)
+
+
+def idle_keys(settings: Settings, store: StateStore, before: float) -> Iterator[dict[str, Any]]:
+    """The line of `state list` for each key that has sent nothing since that time."""
+    settings = with_stored_schema(settings, store)
+    for number in store.partitions():
+        for calibrator in load(settings, store, number).calibrators.values():
+            yield from summaries(calibrator, calibrator.idle_keys(before), number)
+
+
+def expire(settings: Settings, store: StateStore, before: float) -> int:
+    """Returns how many keys were idle. One whose reading comes first is spared."""
+    idle = list(idle_keys(settings, store, before))
+    carry_out(settings, store, {line["partition"]: [Expire(before)] for line in idle})
+    return len({line["key"] for line in idle})
+
+
+def _curve_bytes(curve: Curve) -> int:
+    terms = len(curve.mean)
+    return _key_bytes(curve.key) + _NUMBER_BYTES * (3 + terms + (terms**2 if curve.covariance else 0))
+
+
+def _key_bytes(key: str) -> int:
+    return len(key.encode()) + 3
