@@ -60,7 +60,7 @@ def test_stored_state_keeps_the_length_for_later_files_and_for_the_tools(replay,
     first, second = (["--state", tmp_path / name] for name in ("first.db", "second.db"))
     replay([], *first)
     replay(ROWS, *first)
-    assert "first readings had a list of 3" in replay([ROWS[0] | {"x": [1, 2]}], *first).stderr
+    assert "first readings had a list of 3" in replay([ROWS[0] | {"x": [1, 2]}], *first, status=1).stderr
     config = configure(["x", "heat"])
     command("state", "export", config, tmp_path / "backup.jsonl", *first)
     command("state", "import", config, tmp_path / "backup.jsonl", *second)

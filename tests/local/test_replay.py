@@ -1,10 +1,16 @@
 import json
+import random
 import resource
 import sqlite3
 import subprocess
 from contextlib import closing
+from unittest.mock import Mock
 
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.files import HEADER, command, csv_rows, write
 from tests.support import STREAMER, streamer
@@ -73,10 +79,82 @@ def test_rolling_back_to_a_backup_makes_later_rows_unlearned(replay, config, tmp
     assert replay(*rows).stdout == expected
 
 
-@pytest.mark.parametrize("shared_rows", [0, 1, 25, 49])
-def test_a_different_file_is_learned_whole_however_it_begins(replay, shared_rows):
-    replay(*csv_rows(50))
-    assert len(replay(*csv_rows(50)[:shared_rows], *csv_rows(60, seed=1)[shared_rows:]).lines) == 60
+def edited(row):
+    return row.rsplit(",", 1)[0] + ",99\n"
+
+
+ROWS = csv_rows(60)
+REWRITES = {
+    "a row edited": [*ROWS[:9], edited(ROWS[9]), *ROWS[10:]],
+    "its start cut off": ROWS[25:],
+    "sorted by key": sorted(ROWS),
+    "shuffled": random.Random(0).sample(ROWS, len(ROWS)),
+}
+
+
+@pytest.mark.parametrize("rewrite", REWRITES)
+def test_no_row_is_learned_twice_however_the_file_was_rewritten(replay, rewrite):
+    replay(*ROWS[:50])
+    done = replay(*REWRITES[rewrite])
+    assert sorted(line["time"] // 1000 for line in done.lines) == [int(row.split(",")[1]) for row in ROWS[50:]]
+    assert f"passed over {len(REWRITES[rewrite]) - 10} readings" in done.stderr
+
+
+def test_no_new_row_is_lost_to_a_wild_clock_a_gap_another_key_or_a_late_reference(replay):
+    bare = ROWS[29].rsplit(",", 1)[0] + ",\n"
+    replay(*ROWS[:10], *ROWS[20:29], bare, "a,4000000000,1,3\n")
+    others = csv_rows(5, keys=["z"])
+    assert len(replay(*ROWS, *others).lines) == 10 + 1 + 30 + len(others)
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 1), st.integers(0, 2))), st.booleans(), st.data())
+@settings(max_examples=15)
+def test_a_file_replayed_as_it_grows_equals_one_replay_even_where_rows_look_alike(tmp_path_factory, rows, timed, data):
+    folder = tmp_path_factory.mktemp("grown")
+    config = write(folder / "config.toml", 'name = "test"\nmodel.adaptive = false')
+    lines = [json.dumps({"key": key, "x": x, "y": 2 * x} | ({"time": 1.7e9 + time} if timed else {})) + "\n" for key, time, x in rows]
+    cut = data.draw(st.integers(0, len(lines)))
+    runs = [
+        command("replay", config, write(folder / "rows.jsonl", *lines[:stop]), "--state", folder / "state.db")
+        for stop in (cut, len(lines), len(lines))
+    ]
+    assert "".join(run.stdout for run in runs) == command("replay", config, folder / "rows.jsonl").stdout
+
+
+def test_a_replay_in_which_every_row_is_rejected_fails(replay):
+    done = replay("a,1700000000,oops,1\n", "a,1700000060,oops,1\n", state=None, status=1)
+    assert "all 2 were rejected" in done.stderr
+    assert replay(state=None).stdout == ""
+
+
+def test_rows_out_of_time_order_are_counted_for_each_key_alone(replay):
+    assert "order" not in replay(*sorted(ROWS), state=None).stderr
+    warning = replay(*ROWS[30:], *ROWS[:30], state=None).stderr
+    assert "3 rows are out of time order" in warning and "streamer reprocess" in warning
+    replay(*ROWS[30:])
+    assert "3 rows are out of time order" in replay(*ROWS[:30]).stderr
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_table_of_output_accounts_for_every_row_of_the_input(config, tmp_path, name):
+    write(config, 'name = "test"\ninput.max_keys = 3')
+    output, state = tmp_path / name, ["--state", tmp_path / "state.db"]
+    command("replay", config, write(tmp_path / "data.csv", HEADER, *ROWS[:2]), *state)
+    rows = [*ROWS[:4], "a,1700009000,oops,1\n", "fourth,1700009000,1,1\n", ROWS[4]]
+    done = command("replay", config, write(tmp_path / "data.csv", HEADER, *rows), *state, "--output", output)
+    table = (pyarrow.csv.read_csv if name.endswith("csv") else pyarrow.parquet.read_table)(output)
+    assert done.stdout == ""
+    assert table["line"].to_pylist() == list(range(2, 9))
+    assert table["status"].to_pylist() == ["skipped"] * 2 + ["warming_up"] * 2 + ["rejected"] * 2 + ["warming_up"]
+
+
+def test_state_is_saved_only_once_an_output_file_is_whole(config, tmp_path, monkeypatch):
+    data, state = write(tmp_path / "data.csv", HEADER, *ROWS), ["--state", tmp_path / "state.db"]
+    with monkeypatch.context() as patch:
+        patch.setattr("pyarrow.parquet.ParquetWriter.write_table", Mock(side_effect=OSError(28, "No space")))
+        command("replay", config, data, *state, "--output", tmp_path / "out.parquet", status=1)
+    assert len(command("replay", config, data, *state).lines) == len(ROWS)
+    assert "would replace" in command("replay", config, data, "--output", data, status=2).stderr
 
 
 def test_a_replay_killed_again_and_again_ends_with_the_undisturbed_state(replay, config, tmp_path):

@@ -3,7 +3,7 @@
 import ssl
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv5, MQTTv311, error_string
 from paho.mqtt.enums import CallbackAPIVersion
@@ -30,12 +30,22 @@ class Refused(ConfigurationError):
     """The broker is there, but it will not take this client as it is configured."""
 
 
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    packet_id: int
+    qos: int
+    retained: bool
+    """Whether the broker had kept it from before the subscription."""
+    arrival_ms: int
+
+
 class Connection:
     """Raises `Unavailable` when the broker is out of reach. The connection is then of no more use."""
 
     def __init__(self, settings: MqttSettings, session: str = "") -> None:
         """`session` is the client id of a persistent session. Without one, the broker keeps nothing."""
-        self.received: list[MQTTMessage] = []
+        self.received: list[Message] = []
         self.confirmed: list[tuple[int, str | None]] = []
         """The packet id of each message that the broker has answered, and its reason if it refused it."""
         self.session_present = False
@@ -55,12 +65,11 @@ class Connection:
         client.max_inflight_messages = 0
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe = lambda _client, _data, _id, reasons, _properties: self._answers.extend(reasons)
-        client.on_message = lambda _client, _data, message: self.received.append(message)
+        client.on_message = self._on_message
         client.on_publish = self._on_publish
         if settings.username is not None:
-            client.username_pw_set(
-                settings.username, settings.password and settings.password.get_secret_value()
-            )
+            password = settings.password.get_secret_value() if settings.password else None
+            client.username_pw_set(settings.username, password)
         if settings.uses_tls:
             client.tls_set_context(_tls_context(settings))
 
@@ -112,9 +121,9 @@ class Connection:
         """Returns the packet id that will appear in `confirmed`. Keep within `send_maximum`."""
         return self._client.publish(topic, payload, qos=1, retain=retain).mid
 
-    def acknowledge(self, messages: Sequence[MQTTMessage]) -> None:
+    def acknowledge(self, messages: Sequence[Message]) -> None:
         for message in messages:
-            self._client.ack(message.mid, message.qos)
+            self._client.ack(message.packet_id, message.qos)
 
     def exchange(self, timeout: float) -> bool:
         """Send what is waiting, and take what comes within the timeout. Returns whether anything came."""
@@ -159,6 +168,10 @@ class Connection:
 
     def _on_disconnect(self, _client: Client, _data: Any, flags: Any, reason: ReasonCode, _: object) -> None:
         self._farewell = str(reason) if flags.is_disconnect_packet_from_server else "it was closed"
+
+    def _on_message(self, _client: Client, _data: Any, got: MQTTMessage) -> None:
+        now = time.time_ns() // 1_000_000
+        self.received.append(Message(got.topic, bytes(got.payload), got.mid, got.qos, got.retain, now))
 
     def _on_publish(self, _client: Client, _data: Any, packet_id: int, answer: ReasonCode, _: object) -> None:
         self.confirmed.append((packet_id, str(answer) if answer.is_failure else None))

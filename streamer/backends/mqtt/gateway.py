@@ -15,7 +15,7 @@ from itertools import groupby
 from typing import NamedTuple, Self
 
 import numpy as np
-from paho.mqtt.client import MQTTMessage
+from streamer.backends.mqtt.connection import Message
 
 from streamer.backends.mqtt.connection import RECEIVE_MAXIMUM, Connection, Refused
 from streamer.backends.mqtt.outbox import Outbox, Outgoing
@@ -42,9 +42,9 @@ _QUIET_SECONDS = 2.0
 
 
 class Receipt(NamedTuple):
-    taken: Sequence[MQTTMessage] = ()
+    taken: Sequence[Message] = ()
     """All the messages to acknowledge."""
-    new: Sequence[MQTTMessage] = ()
+    new: Sequence[Message] = ()
     """Those of them that had not come before."""
 
 
@@ -100,7 +100,7 @@ class Gateway(Source[Receipt], Store[Receipt]):
             return None
         if len(new) < len(taken):
             log.debug("passed over %d messages that had come before", len(taken) - len(new))
-        return Poll({0: list(self._deliveries(new))}, Receipt(taken, new), _arrival_times(taken[:1])[0])
+        return Poll({0: list(self._deliveries(new))}, Receipt(taken, new), taken[0].arrival_ms)
 
     def commit(self, effects: Sequence[Effects], receipt: Receipt) -> None:
         messages = [message for each in effects for message in self._outgoing(each)]
@@ -126,7 +126,7 @@ class Gateway(Source[Receipt], Store[Receipt]):
     def _is_publishing(self) -> bool:
         return self._outbox.size > self._outbox.refused
 
-    def _receive(self) -> list[MQTTMessage]:
+    def _receive(self) -> list[Message]:
         """Exchange packets until there is input and no more is at hand, or for a moment at most."""
         connection = self._connection or self._connect()
         received, size, counted = connection.received, 0, 0
@@ -167,7 +167,7 @@ class Gateway(Source[Receipt], Store[Receipt]):
             self._decoders[True] = decoder_for(settings, references=True)
         self._encoder = encoder_for(settings)
 
-    def _settle_schema(self, messages: Sequence[MQTTMessage]) -> bool:
+    def _settle_schema(self, messages: Sequence[Message]) -> bool:
         """Fix the lengths of lists, if a state tool has stored a model or these messages show them."""
         sample = [each.payload for each in messages if not self._origin(each).is_reference]
         settings = with_stored_schema(self._settings, self._database)
@@ -175,28 +175,29 @@ class Gateway(Source[Receipt], Store[Receipt]):
             self._adopt(settled)
         return settled is not None
 
-    def _deliveries(self, messages: Sequence[MQTTMessage]) -> Iterator[Delivery]:
+    def _deliveries(self, messages: Sequence[Message]) -> Iterator[Delivery]:
         for are_references, group in groupby(messages, lambda each: self._origin(each).is_reference):
             run = list(group)
-            decoded = self._decode(run, _arrival_times(run))
+            decoded = self._decode(run, [each.arrival_ms for each in run])
             yield Delivery(References(decoded, time.time() * 1000) if are_references else decoded, run)
 
-    def _decode(self, messages: Sequence[MQTTMessage], times: list[int]) -> Decoded:
+    def _decode(self, messages: Sequence[Message], times: list[int]) -> Decoded:
         """The messages are all readings, or all references."""
         decoder = self._decoders[self._origin(messages[0]).is_reference]
         keys = [self._origin(each).key for each in messages]
         return decoder.decode([each.payload for each in messages], keys, lambda: times)
 
-    def _timed(self, messages: list[MQTTMessage]) -> list[bool]:
+    def _timed(self, messages: list[Message]) -> list[bool]:
         """Which messages hold readings with their own time. The join knows a repeated reference itself."""
         positions = [at for at, each in enumerate(messages) if not self._origin(each).is_reference]
         timed = np.zeros(len(messages), np.bool_)
         if positions:
             readings = self._decode([messages[at] for at in positions], [-1] * len(positions)).readings
+            assert readings.origin is not None
             timed[np.array(positions)[readings.origin[np.isfinite(readings.time)]]] = True
         return list(timed)
 
-    def _origin(self, message: MQTTMessage) -> Origin:
+    def _origin(self, message: Message) -> Origin:
         origin = self._topics.origin(message.topic)
         assert origin, "a message that no filter matches is dropped on arrival"
         return origin
@@ -216,7 +217,7 @@ class Gateway(Source[Receipt], Store[Receipt]):
             for reject in rejects:
                 message = messages[reject.origin]
                 sender = self._origin(message).key
-                value = reject_value(reject, message.topic, 0, message.mid, sender, message.payload)
+                value = reject_value(reject, message.topic, 0, message.packet_id, sender, message.payload)
                 yield Outgoing(topics.for_key(topics.rejected, sender.decode()[:256]), value)
 
     def _delete_confirmed(self) -> None:
@@ -233,9 +234,3 @@ class Gateway(Source[Receipt], Store[Receipt]):
                 yield
         except sqlite3.OperationalError as error:
             raise Fault(str(self._database.explain(error))) from None
-
-
-def _arrival_times(messages: Sequence[MQTTMessage]) -> list[int]:
-    """In epoch milliseconds. The client stamps each message by the monotonic clock."""
-    epoch = time.time() - time.monotonic()
-    return [int((epoch + each.timestamp) * 1000) for each in messages]

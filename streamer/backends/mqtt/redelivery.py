@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from itertools import compress
 
-from paho.mqtt.client import MQTTMessage
+from streamer.backends.mqtt.connection import Message
 
 REMEMBERED = 50_000
 """Fewer than the 65,535 packet ids, so that an id which the broker uses again has been forgotten."""
@@ -26,14 +26,14 @@ class Received:
         self._load()
 
     def new_among(
-        self, messages: Sequence[MQTTMessage], timed: Callable[[list[MQTTMessage]], list[bool]]
-    ) -> list[MQTTMessage]:
+        self, messages: Sequence[Message], timed: Callable[[list[Message]], list[bool]]
+    ) -> list[Message]:
         """The messages that have not come before. `timed` tells which messages hold their own time."""
         repeats, lookalikes, earlier = set(), [], set()
         for position, message in enumerate(messages):
             digest = _digest(message)
             known = digest in self._digests
-            if known and (message.retain or (message.qos and (digest, message.mid) in self._packets)):
+            if known and (message.retained or (message.qos and (digest, message.packet_id) in self._packets)):
                 repeats.add(position)
             elif known or digest in earlier:
                 lookalikes.append(position)
@@ -42,9 +42,9 @@ class Received:
         repeats.update(compress(lookalikes, verdicts))
         return [message for position, message in enumerate(messages) if position not in repeats]
 
-    def stage(self, messages: Sequence[MQTTMessage]) -> None:
+    def stage(self, messages: Sequence[Message]) -> None:
         """Remember these messages, and forget the oldest, in the open transaction."""
-        packets = [(_digest(message), message.mid) for message in messages]
+        packets = [(_digest(message), message.packet_id) for message in messages]
         self._sql.executemany("INSERT INTO received (digest, packet_id) VALUES (?, ?)", packets)
         self._remember(packets)
         oldest = f"FROM received WHERE id <= (SELECT max(id) FROM received) - {REMEMBERED}"
@@ -72,5 +72,5 @@ class Received:
         self._packets.update(packets)
 
 
-def _digest(message: MQTTMessage) -> bytes:
+def _digest(message: Message) -> bytes:
     return blake2b(b"%b\0%b" % (message.topic.encode(), message.payload), digest_size=12).digest()

@@ -1,6 +1,5 @@
 """`streamer replay`: the loop over a file or a pipe."""
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,9 +8,9 @@ from streamer.backends.sqlite import SqliteStore
 from streamer.engine.checkpoint import stored_features
 from streamer.engine.partition import Partition
 from streamer.errors import ConfigurationError
-from streamer.formats.columns import Decoded
 from streamer.formats.files import open_readings, read_references
 from streamer.formats.writers import open_output
+from streamer.report.shift import ShiftCheck
 from streamer.runtime.loop import Loop
 from streamer.runtime.ports import Observer
 from streamer.settings import Settings
@@ -36,25 +35,29 @@ def replay(
         settings, batches = open_readings(
             path, settings, stored_features(database.read()) if database else {}
         )
-        readings: Iterable[Decoded] = read_ahead(batches) if path.is_file() else batches
-        summary = Summary()
-        observers: list[Observer] = [summary]
+        summary, shifts = Summary(), ShiftCheck(settings)
+        observers: list[Observer] = [summary, shifts] if references else [summary]
+        for batch in references:
+            shifts.add_references(batch.readings)
+        if report:
+            from streamer.report.observer import Report  # loads Matplotlib
+
+            observers.append(pictures := Report(settings))
         with open_output(settings, output) as writer:
-            if database:
-                store: FileStore = ResumingStore(settings, database, writer, path, streams=output is None)
-            else:
-                store = FileStore(Partition(settings), writer)
-            if isinstance(store, ResumingStore):
-                readings = store.unseen(readings)
-            with store:
-                Loop(*observers).run(FileSource(path, readings, reference, references), store)
+            resuming = database and ResumingStore(settings, database, writer, path, streams=output is None)
+            batches = read_ahead(batches) if path.is_file() else batches
+            source = FileSource(path, resuming.unseen(batches) if resuming else batches, reference, references)
+            with resuming or FileStore(Partition(settings), writer) as store:
+                Loop(*observers).run(source, store)
         waiting = store.partition.finish_input()
         summary.add(store.flush(store.partition))
-        passed_over = 0
-        if isinstance(store, ResumingStore):
-            store.save()
-            passed_over = store.passed_over
-        summary.log(store.partition, passed_over, waiting)
+        if resuming:
+            resuming.save()
+    passed_over = resuming.passed_over if resuming else 0
+    summary.log(store.partition, passed_over, waiting)
+    warnings = shifts.warn() if references else []
+    if report:
+        pictures.write(report, warnings)
     summary.require_usable(path, summary.predictions + passed_over)
     if reference:
         summary.require_usable(reference, sum(len(batch.readings) for batch in references))

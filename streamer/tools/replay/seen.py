@@ -64,12 +64,12 @@ class SeenRows:
 
     def _beyond_earlier(self, ordered: Fingerprints) -> Mask:
         """Whether each of these sorted fingerprints has now come more often than in earlier runs."""
-        first, beyond = (np.searchsorted(self._earlier, ordered, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        first, beyond = (np.searchsorted(self._earlier, ordered, side) for side in ("left", "right"))
         known = first < beyond
         rank = (np.arange(len(ordered)) - np.searchsorted(ordered, ordered))[known] + self._met[first[known]]
         np.add.at(self._met, first[known], np.int32(1))
         known[known] = rank < (beyond - first)[known]
-        return ~known  # type: ignore[no-any-return]
+        return ~known
 
 
 def _fingerprints(readings: Readings) -> Fingerprints:
@@ -92,7 +92,7 @@ def _of_key(key: str) -> int:
 
 def _mix(state: Fingerprints, column: Floats) -> Fingerprints:
     """Add a column, and scramble the sum with the last step of SplitMix64."""
-    mixed = state * np.uint64(0x9E3779B97F4A7C15) + _without_nan(column).view(np.uint64)
+    mixed: Fingerprints = state * np.uint64(0x9E3779B97F4A7C15) + _without_nan(column).view(np.uint64)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
     return mixed ^ (mixed >> np.uint64(31))

@@ -87,7 +87,7 @@ def export(
         written.update(records)
 
     for number in store.partitions():
-        records = _snapshot(settings, store, number, targets, only and set(only))
+        records = _snapshot(settings, store, number, targets, set(only) if only else None)
         standby |= {name: records.pop(name) for name in list(records) if is_kind(name, DORMANT)}
         write(records | ({} if only else store.positions(number)))
     # Every partition may keep a curve for a key, but only until one of them holds the key.
@@ -129,7 +129,7 @@ def read_backup(settings: Settings, path: Path, *, target: str | None, renamed_f
     for name, source in sources.items():
         stored, configured = models[source]["features"], settings.by_target[name].input.features
         features[name] = _renamed(stored, configured) if renamed_features else stored
-    settings = settle_schema(settings, features, list) or settings
+    unsettled, settings = settings, settle_schema(settings, features, list) or settings
     state: Records = {}
     for name, source in sources.items():
         model = _with_features(models[source], list(settings.by_target[name].spec.features), renamed_features)
@@ -144,6 +144,9 @@ def read_backup(settings: Settings, path: Path, *, target: str | None, renamed_f
     partition = Partition(settings)
     partition.restore(state.items())
     partition.finish_restore()
+    if not any(map(key_of, state)):
+        # A backup with no keys must not fix the lengths of lists.
+        return Backup(unsettled, {}, positions, partition)
     return Backup(settings, state, positions, partition)
 
 

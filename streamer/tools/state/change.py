@@ -12,7 +12,7 @@ from streamer.errors import StreamerError
 from streamer.settings import Settings
 from streamer.tools.state.coefficients import CoefficientTable
 from streamer.tools.state.inspect import summaries
-from streamer.tools.state.orders import Whereabouts, carry_out, chosen_targets, in_parts, require_known
+from streamer.tools.state.orders import Whereabouts, carry_out, chosen_targets, in_parts, obey, require_known
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,16 @@ def set_curves(
     settings: Settings, store: StateStore, path: Path, target: str | None, partitioner: str | None
 ) -> None:
     settings = with_stored_schema(settings, store)
-    terms = {name: settings.by_target[name].spec.terms for name in chosen_targets(settings, target)}
-    table = CoefficientTable(path, terms, encoding=settings.input.encoding, decimal=settings.input.decimal)
+    table = CoefficientTable(path, settings, chosen_targets(settings, target))
     curves = table.curves()
     if table.unused_columns:
         log.warning("%s: these columns are not used: %s", path, ", ".join(table.unused_columns))
     if table.keys_without_curves:
         log.warning("%s: passed over %d keys that had no curve yet", path, table.keys_without_curves)
-    adopt(settings, store, curves, "set", partitioner)
+    if settings.lists is None and table.settings.lists:
+        # Workers that have not yet seen a list would take it for one number, and refuse the curves.
+        store.write(obey(table.settings, store, {number: [] for number in store.partitions()}))
+    adopt(table.settings, store, curves, "set", partitioner)
     log.info("set %d keys", len({curve.key for each in curves.values() for curve in each}))
 
 

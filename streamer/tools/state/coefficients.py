@@ -11,9 +11,10 @@ from typing import TextIO
 from streamer.engine.commands import Curve
 from streamer.errors import ConfigurationError
 from streamer.formats.cells import Unusable, is_absent, name_of, show, spelled_number
-from streamer.formats.header import MAX_TITLE_LINES, match_columns, split_lines
+from streamer.formats.header import MAX_TITLE_LINES, split_lines
 from streamer.model.results import Posterior
 from streamer.model.spec import MAGNITUDE_LIMIT
+from streamer.settings import Settings
 
 Terms = Mapping[str, Sequence[str]]
 """The terms of each target's model. Without `[targets]` the one target is named ""."""
@@ -37,8 +38,8 @@ def write_table(output: TextIO, terms: Terms, posteriors: Iterable[tuple[str, st
 class CoefficientTable:
     """A table as a spreadsheet saves it: with any usual separator and decimal mark, and under a title."""
 
-    def __init__(self, path: Path, terms: Terms, *, encoding: str, decimal: str | None) -> None:
-        self._path, self._terms = path, terms
+    def __init__(self, path: Path, settings: Settings, targets: list[str]) -> None:
+        self._path, encoding = path, settings.input.encoding
         try:
             text = path.read_text(encoding).removeprefix("\N{BYTE ORDER MARK}")
         except UnicodeError:
@@ -53,12 +54,15 @@ class CoefficientTable:
             self._rows = [(line, row) for line, row in numbered if any(map(str.strip, row))]
         except csv.Error as error:
             raise ConfigurationError(f"{path} is not a CSV file ({error})") from None
-        self._positions = match_columns(self._names, [*_columns(terms), "target"])
+        self.settings = settings.with_features(self._names) if settings.lists is None else settings
+        """With the lengths of lists that the header shows, unless the state had settled them."""
+        self._terms = {name: self.settings.by_target[name].spec.terms for name in targets}
+        self._positions = _positions(self._names, [*_columns(self._terms), "target"])
         self.unused_columns = [
             name for at, name in enumerate(self._names) if name and at not in self._positions.values()
         ]
         self._check_header()
-        self._decimal = decimal or self._find_decimal_mark(separator)
+        self._decimal = settings.input.decimal or self._find_decimal_mark(separator)
         self.keys_without_curves = 0
         """How many rows of an export were for keys that had not yet learned every coefficient."""
 
@@ -89,15 +93,15 @@ class CoefficientTable:
         for number, line in enumerate(lines[:MAX_TITLE_LINES], 1):
             for separator in ",;\t| ":
                 names = [_from_text(name.strip()) for name in next(split_lines([line], separator), [])]
-                found = match_columns(names, _columns(self._terms))
-                if "key" in found and len(found) > 1:
+                if len(names) > 1 and _positions(names, ["key"]) and (separator != " " or number == 1):
                     return number, separator, names
-        needed = ", ".join(dict.fromkeys(["key", *(term for each in self._terms.values() for term in each)]))
-        raise ConfigurationError(f"{self._path} needs a header line that names the columns {needed}")
+        raise ConfigurationError(
+            f"{self._path} needs a header line with the column 'key', and a column for each term of the model"
+        )
 
     def _check_header(self) -> None:
         for name in self.unused_columns:
-            if match_columns([name], self._positions):
+            if _positions([name], self._positions):
                 raise ConfigurationError(f"{self._path}: more than one column is named {name!r}")
             if _OF_A_MODEL.fullmatch(name):
                 raise ConfigurationError(
@@ -173,6 +177,14 @@ class CoefficientTable:
 def _columns(terms: Terms) -> list[str]:
     every = list(dict.fromkeys(term for each in terms.values() for term in each))
     return ["key", *["target"] * any(terms), "n", "noise_std", *every, *map(_std_error, every)]
+
+
+def _positions(names: list[str], wanted: Iterable[str]) -> dict[str, int]:
+    """The first column of each wanted name. Case counts only where it tells two wanted names apart."""
+    wanted = list(wanted)
+    loose = [None if name in wanted else name.casefold() for name in names]
+    found = {name: loose.index(name.casefold()) for name in wanted if name.casefold() in loose}
+    return found | {name: names.index(name) for name in wanted if name in names}
 
 
 def _std_error(term: str) -> str:

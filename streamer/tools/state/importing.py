@@ -44,11 +44,7 @@ class Importer:
         for name, key in owners.items():
             for number in [homes[key]] if key in homes else shares:
                 shares[number][name.decode()] = records[name]
-        # A backup with no keys must not fix the model, or the lengths of its lists.
-        orders = {
-            number: [Import(share)] if any(map(key_of, records)) else [] for number, share in shares.items()
-        }
-        effects = obey(self._settings, store, orders)
+        effects = obey(self._settings, store, {number: [Import(share)] for number, share in shares.items()})
         takes_back = found.holders and self._targets == self._settings.by_target.keys()
         unlearned = self._replayed_since(keys) if takes_back else []
         effects[0].state += [*((name, None) for name in unlearned), *self._backup.positions.items()]
@@ -72,11 +68,8 @@ class Importer:
         self._make_room([new_key])
         curves = {}
         for target, calibrator in self._backup.partition.calibrators.items():
-            figures = calibrator.posterior(key).as_dict() if key in calibrator.slots else {"mean": [None]}
-            if None not in figures["mean"]:
-                curves[target] = [
-                    Curve(new_key, figures["mean"], figures["covariance"], figures["noise_std"])
-                ]
+            if key in calibrator.slots and None not in (donor := calibrator.posterior(key).as_dict())["mean"]:
+                curves[target] = [Curve(new_key, donor["mean"], donor["covariance"], donor["noise_std"])]
         if not curves:
             raise ConfigurationError(f"the key {key!r} has learned too little to have a curve to copy")
         adopt(self._settings, self._store, curves, "copy", self._partitioner)
