@@ -96,7 +96,9 @@ REWRITES = {
 def test_no_row_is_learned_twice_however_the_file_was_rewritten(replay, rewrite):
     replay(*ROWS[:50])
     done = replay(*REWRITES[rewrite])
-    assert sorted(line["time"] // 1000 for line in done.lines) == [int(row.split(",")[1]) for row in ROWS[50:]]
+    assert sorted(line["time"] // 1000 for line in done.lines) == [
+        int(row.split(",")[1]) for row in ROWS[50:]
+    ]
     assert f"passed over {len(REWRITES[rewrite]) - 10} readings" in done.stderr
 
 
@@ -107,12 +109,19 @@ def test_no_new_row_is_lost_to_a_wild_clock_a_gap_another_key_or_a_late_referenc
     assert len(replay(*ROWS, *others).lines) == 10 + 1 + 30 + len(others)
 
 
-@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 1), st.integers(0, 2))), st.booleans(), st.data())
+@given(
+    st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 1), st.integers(0, 2))), st.booleans(), st.data()
+)
 @settings(max_examples=15)
-def test_a_file_replayed_as_it_grows_equals_one_replay_even_where_rows_look_alike(tmp_path_factory, rows, timed, data):
+def test_a_file_replayed_as_it_grows_equals_one_replay_even_where_rows_look_alike(
+    tmp_path_factory, rows, timed, data
+):
     folder = tmp_path_factory.mktemp("grown")
     config = write(folder / "config.toml", 'name = "test"\nmodel.adaptive = false')
-    lines = [json.dumps({"key": key, "x": x, "y": 2 * x} | ({"time": 1.7e9 + time} if timed else {})) + "\n" for key, time, x in rows]
+    lines = [
+        json.dumps({"key": key, "x": x, "y": 2 * x} | ({"time": 1.7e9 + time} if timed else {})) + "\n"
+        for key, time, x in rows
+    ]
     cut = data.draw(st.integers(0, len(lines)))
     runs = [
         command("replay", config, write(folder / "rows.jsonl", *lines[:stop]), "--state", folder / "state.db")
@@ -145,7 +154,9 @@ def test_a_table_of_output_accounts_for_every_row_of_the_input(config, tmp_path,
     table = (pyarrow.csv.read_csv if name.endswith("csv") else pyarrow.parquet.read_table)(output)
     assert done.stdout == ""
     assert table["line"].to_pylist() == list(range(2, 9))
-    assert table["status"].to_pylist() == ["skipped"] * 2 + ["warming_up"] * 2 + ["rejected"] * 2 + ["warming_up"]
+    assert table["status"].to_pylist() == ["skipped"] * 2 + ["warming_up"] * 2 + ["rejected"] * 2 + [
+        "warming_up"
+    ]
 
 
 def test_state_is_saved_only_once_an_output_file_is_whole(config, tmp_path, monkeypatch):

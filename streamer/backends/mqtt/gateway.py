@@ -15,9 +15,8 @@ from itertools import groupby
 from typing import NamedTuple, Self
 
 import numpy as np
-from streamer.backends.mqtt.connection import Message
 
-from streamer.backends.mqtt.connection import RECEIVE_MAXIMUM, Connection, Refused
+from streamer.backends.mqtt.connection import RECEIVE_MAXIMUM, Connection, Message, Refused
 from streamer.backends.mqtt.outbox import Outbox, Outgoing
 from streamer.backends.mqtt.redelivery import Received
 from streamer.backends.mqtt.topics import Origin, Topics

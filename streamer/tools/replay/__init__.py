@@ -46,7 +46,9 @@ def replay(
         with open_output(settings, output) as writer:
             resuming = database and ResumingStore(settings, database, writer, path, streams=output is None)
             batches = read_ahead(batches) if path.is_file() else batches
-            source = FileSource(path, resuming.unseen(batches) if resuming else batches, reference, references)
+            source = FileSource(
+                path, resuming.unseen(batches) if resuming else batches, reference, references
+            )
             with resuming or FileStore(Partition(settings), writer) as store:
                 Loop(*observers).run(source, store)
         waiting = store.partition.finish_input()
