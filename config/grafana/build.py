@@ -7,13 +7,15 @@ from pathlib import Path
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as parts
-from panels import SOURCE, graph, number, sensor_table
+from panels import SOURCE, graph, graph_with_band, number, sensor_table
 
-from streamer.monitor import metrics
+from streamer.monitor import metrics, wording
 from streamer.monitor.attention import REASONS
 
 FLEET = 'fleet="$fleet"'
-KEY = 'fleet="$fleet", key="$key"'
+# A fleet without [targets] has no such label, which the empty alternative matches.
+TARGET = 'fleet="$fleet", target=~"$target|"'
+KEY = f'{TARGET}, key="$key"'
 
 # figure: title, Grafana's unit
 FIGURES = {
@@ -62,8 +64,11 @@ def variable(name, selector):
     )
 
 
-def board(name, panels):
+def board(name, panels, variables=()):
     others = dashboard.DashboardLink("Streamer").type(parts.DashboardLinkType.DASHBOARDS).tags(["streamer"])
+    others.build().placement = (
+        None  # The SDK's default would hide the links in a menu that Grafana 12 may not show.
+    )
     built = (
         dashboard.Dashboard(f"Streamer: {name}")
         .uid(f"streamer-{name}")
@@ -75,6 +80,8 @@ def board(name, panels):
         .with_variable(dashboard.DatasourceVariable("datasource").label("Source").type("prometheus"))
         .with_variable(variable("fleet", metrics.READY.name))
     )
+    for each in variables:
+        built.with_variable(variable(each, f"{metrics.KEY_STATUS.name}{{{FLEET}}}"))
     for identifier, panel in enumerate(panels, start=1):
         built.with_panel(panel.id(identifier))
     return built
@@ -82,40 +89,91 @@ def board(name, panels):
 
 def fleet():
     in_need, keys = metrics.KEYS_IN_NEED.name, f"{metrics.KEYS.name}{{{FLEET}}}"
-    flags = f"max by (key, reason) ({metrics.KEY_ATTENTION.name}{{{FLEET}}})"
-    reading_age = f"max by (key) ({KEY_METRICS['reading_age'].name}{{{FLEET}}})"
+    flags = f"max by (key, target, reason) ({metrics.KEY_ATTENTION.name}{{{FLEET}}})"
+    reading_age = f"max by (key, target) ({KEY_METRICS['reading_age'].name}{{{FLEET}}})"
     columns = {
-        FIGURES[figure][0]: (f"max by (key) ({KEY_METRICS[figure].name}{{{FLEET}}})", FIGURES[figure][1])
+        FIGURES[figure][0]: (
+            f"max by (key, target) ({KEY_METRICS[figure].name}{{{TARGET}}})",
+            FIGURES[figure][1],
+        )
         for figure in ("predictive_std", "recent_error", "recent_coverage", "reference_age")
     }
     return board(
         "fleet",
         [
-            number("Sensors", f"sum({keys})"),
+            number("Sensors", f"max(sum by (target) ({keys}))", span=6),
+            number(
+                "Borrowed",
+                f'sum({metrics.KEYS.name}{{{FLEET}, status="borrowed"}})',
+                span=6,
+                about=wording.STATES["borrowed"],
+            ),
+            number(
+                "Frozen",
+                f"sum({metrics.KEYS_FROZEN.name}{{{FLEET}}})",
+                span=6,
+                about=wording.STATES["frozen"],
+            ),
+            number("Readings a second", rate(metrics.EVENTS), span=6),
             *(
                 number(
-                    reason.replace("_", " ").capitalize(),
+                    wording.title(reason),
                     f'sum({in_need}{{{FLEET}, reason="{reason}"}})',
                     alarm="orange",
+                    span=3,
+                    about=wording.STATES[reason],
                 )
                 for reason in REASONS
             ),
-            number("Readings a second", rate(metrics.EVENTS)),
             sensor_table(
                 "Sensors that need attention",
-                {"Since last reading": (f"{flags} * on (key) group_left {reading_age}", "s")},
+                {"Since last reading": (f"{flags} * on (key, target) group_left {reading_age}", "s")},
                 10,
             ).no_value("None"),
             sensor_table("Sensors, least certain first", columns, 14),
-            graph("Sensors by status", {"{{status}}": f"sum by (status) ({keys})"}, about=metrics.KEYS.help),
+            graph(
+                "Sensors by status",
+                {"{{status}} {{target}}": f"sum by (status, target) ({keys})"},
+                about=metrics.KEYS.help,
+                span=8,
+            ),
             graph(
                 "Sensors that need attention, by reason",
-                {"{{reason}}": f"sum by (reason) ({in_need}{{{FLEET}}})"},
+                {"{{reason}} {{target}}": f"sum by (reason, target) ({in_need}{{{FLEET}}})"},
+                span=8,
+            ),
+            graph(
+                "Disputed sensors, by site",
+                {
+                    "{{site}} {{target}}": f"sum by (site, target) ({metrics.SITE_DISPUTED.name}{{{FLEET}}}) > 0"
+                },
+                about="Several at one site point at its reference.",
+                span=8,
+            ).no_value("None"),
+            *(
+                graph(
+                    title, {legend: f"max by (term) ({metric.name}{{{TARGET}}})"}, about=about, span=8
+                ).no_value("Needs model.pool")
+                for title, legend, metric, about in (
+                    (
+                        "The fleet's curve",
+                        "{{term}}",
+                        metrics.POOL_COEFFICIENT,
+                        "What a sensor with no reference borrows.",
+                    ),
+                    ("Spread between sensors", "{{term}}", metrics.POOL_SPREAD, wording.TERMS["Spread"]),
+                    (
+                        "Sensors behind the fleet's curve",
+                        "Sensors",
+                        metrics.POOL_KEYS,
+                        metrics.POOL_KEYS.help,
+                    ),
+                )
             ),
             *(
                 graph(
                     FIGURES[metric.figure][0],
-                    quantiles(f"{metric.name}_bucket{{{FLEET}}}", (0.05, 0.5, 0.95)),
+                    quantiles(f"{metric.name}_bucket{{{TARGET}}}", (0.05, 0.5, 0.95)),
                     FIGURES[metric.figure][1],
                     metric.help,
                     span=6,
@@ -123,6 +181,7 @@ def fleet():
                 for metric in metrics.DISTRIBUTIONS
             ),
         ],
+        variables=("target",),
     )
 
 
@@ -131,18 +190,32 @@ def sensor():
         title, unit = FIGURES[name]
         return graph(title, {title: of_key(KEY_METRICS[name])}, unit, KEY_METRICS[name].help, span)
 
+    def labelled(metric, text):
+        return f'label_replace({of_key(metric)}, "text", "{text}", "", "")'
+
     spreads = ("predictive_std", "model_std", "noise_std", "recent_error")
     none = f'label_replace({of_key(metrics.KEY_STATUS)}, "reason", "none", "", "")'
     needs = f"{of_key(metrics.KEY_ATTENTION, 'reason')} or on () {none}"
     return board(
         "sensor",
         [
+            graph_with_band(
+                "Calibrated value",
+                *(of_key(KEY_METRICS[name]) for name in ("mean", "lower", "upper", "last_reference")),
+                about="The last value at each scrape, with its interval. The predictions topic has every one.",
+            ),
             number("Status", of_key(metrics.KEY_STATUS, "status"), legend="{{status}}"),
             number("Need of attention", needs, legend="{{reason}}"),
+            number(
+                "Learning",
+                f"{labelled(metrics.KEY_FROZEN, 'frozen')} or on () {labelled(metrics.KEY_STATUS, 'on')}",
+                legend="{{text}}",
+                about=wording.STATES["frozen"],
+            ),
             number("References", of_key(KEY_METRICS["n"])),
             *(
                 number(FIGURES[name][0], of_key(KEY_METRICS[name]), FIGURES[name][1])
-                for name in ("predictive_std", "reference_age", "reading_age")
+                for name in ("reference_age", "reading_age")
             ),
             graph(
                 "Uncertainty and error",
@@ -150,11 +223,20 @@ def sensor():
                 about="In the reference's units. An honest model's recent error is near its predictive std.",
                 span=24,
             ),
-            graph("Coefficients", {"{{term}}": of_key(metrics.COEFFICIENT, "term")}),
-            graph("Standard errors of the coefficients", {"{{term}}": of_key(metrics.STD_ERROR, "term")}),
+            graph("Coefficients", {"{{term}}": of_key(metrics.COEFFICIENT, "term")}, span=8),
+            graph(
+                "Correction",
+                {"Correction": of_key(KEY_METRICS["correction"])},
+                about=wording.TERMS["Correction"],
+                span=8,
+            ),
+            graph(
+                "Standard errors of the coefficients", {"{{term}}": of_key(metrics.STD_ERROR, "term")}, span=8
+            ),
             *map(figure, ("recent_coverage", "entropy", "reference_age", "reading_age")),
         ],
-    ).with_variable(variable("key", f"{metrics.KEY_STATUS.name}{{{FLEET}}}"))
+        variables=("target", "key"),
+    )
 
 
 def service():
@@ -165,7 +247,7 @@ def service():
         [
             number("Workers ready", f"sum({metrics.READY.name}{{{FLEET}}})"),
             number(
-                "Workers down or stuck",
+                "Workers down or unhealthy",
                 f'sum(1 - up{{job="streamer"}}) + (sum(1 - {metrics.HEALTHY.name}) or vector(0))',
                 alarm="red",
             ),
@@ -197,6 +279,18 @@ def service():
                 {"{{instance}}": rate(metrics.ABORTS, "instance")},
                 about=metrics.ABORTS.help,
                 span=8,
+            ),
+            graph(
+                "Time unable to commit",
+                {"{{instance}}": f"{metrics.FAILING.name}{{{FLEET}}}"},
+                "s",
+                "The worker's /healthz and its log say why.",
+            ),
+            graph(
+                "Keys, as a share of their limit",
+                {"{{instance}}": f"{metrics.KEY_LIMIT.name}{{{FLEET}}}"},
+                "percentunit",
+                metrics.KEY_LIMIT.help,
             ),
             graph(
                 "Mean time to restore a partition",

@@ -11,7 +11,7 @@ SOURCE = options.DataSourceRef("prometheus", "${datasource}")
 SENSOR_LINK = {
     "title": "Open this sensor",
     "url": "/d/streamer-sensor?${__url_time_range}&${datasource:queryparam}&${fleet:queryparam}"
-    "&var-key=${__value.raw:percentencode}",
+    "&var-key=${__value.raw:percentencode}&var-target=${__data.fields.target}",
 }
 
 
@@ -38,7 +38,28 @@ def graph(title, lines, unit="short", about="", span=12):
     )
 
 
-def number(title, expression, unit="short", alarm=None, legend=""):
+def graph_with_band(title, value, lower, upper, reference, about):
+    """A line inside a shaded band, with the references as dots."""
+
+    def style(**properties):
+        return [parts.DynamicConfigValue(name.replace("_", "."), each) for name, each in properties.items()]
+
+    blue, plain = ({"mode": "fixed", "fixedColor": colour} for colour in ("blue", "text"))
+    lines = {"Value": value, "Lower": lower, "Upper": upper, "Last reference": reference}
+    return (
+        graph(title, lines, "none", about, span=24)
+        .fill_opacity(0)
+        .height(10)
+        .override_by_name("Value", style(color=blue, custom_lineWidth=2))
+        .override_by_name("Lower", style(color=blue, custom_lineWidth=0))
+        .override_by_name(
+            "Upper", style(color=blue, custom_lineWidth=0, custom_fillBelowTo="Lower", custom_fillOpacity=20)
+        )
+        .override_by_name("Last reference", style(color=plain, custom_drawStyle="points", custom_pointSize=4))
+    )
+
+
+def number(title, expression, unit="short", alarm=None, legend="", span=4, about=""):
     """One figure. With `alarm` it takes that colour above zero; with `legend` it shows a label instead."""
     steps = (
         [parts.Threshold(None, "green"), parts.Threshold(1, alarm)]
@@ -48,6 +69,7 @@ def number(title, expression, unit="short", alarm=None, legend=""):
     return (
         stat.Panel()
         .title(title)
+        .description(about)
         .datasource(SOURCE)
         .with_target(query(expression, legend).instant())
         .unit(unit)
@@ -55,7 +77,7 @@ def number(title, expression, unit="short", alarm=None, legend=""):
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .graph_mode(options.BigValueGraphMode.NONE)
         .text_mode(options.BigValueTextMode.NAME if legend else options.BigValueTextMode.VALUE)
-        .span(4)
+        .span(span)
         .height(4)
     )
 

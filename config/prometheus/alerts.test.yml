@@ -161,3 +161,109 @@ tests:
             exp_annotations:
               summary: cut-off cannot join its group or finish restoring
               runbook: docs/runbook.md#streamerworkernotready
+
+  - name: an alert names the target, but a silent or split key has one alert for all its targets
+    interval: 30s
+    input_series:
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="a",reason="stuck",target="no2"}', values: 1x80}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="b",reason="uncalibrated",target="o3"}', values: 1x80}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="c",reason="silent",target="no2"}', values: 1x80}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="c",reason="silent",target="o3"}', values: 1x80}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="c",reason="split",target="no2"}', values: 1x80}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="c",reason="split",target="o3"}', values: 1x80}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: SensorStuck
+        exp_alerts:
+          - exp_labels: {fleet: f, key: a, target: no2, severity: warning}
+            exp_annotations:
+              summary: "A feature of a (no2) has stopped moving"
+              runbook: docs/runbook.md#sensorstuck
+      - {eval_time: 20m, alertname: SensorUncalibrated, exp_alerts: []}
+      - eval_time: 31m
+        alertname: SensorUncalibrated
+        exp_alerts:
+          - exp_labels: {fleet: f, key: b, target: o3, severity: warning}
+            exp_annotations:
+              summary: "b (o3) sends readings but has no calibration"
+              runbook: docs/runbook.md#sensoruncalibrated
+      - {eval_time: 6m, alertname: SensorSilent, exp_alerts: *c_is_silent}
+      - eval_time: 6m
+        alertname: SensorInTwoPartitions
+        exp_alerts:
+          - exp_labels: {fleet: f, key: c, severity: warning}
+            exp_annotations:
+              summary: "Readings of c arrive on more than one partition"
+              runbook: docs/runbook.md#sensorintwopartitions
+
+  - name: most of a site's sensors disputed together, on any workers, raise one alert and none of their own
+    interval: 30s
+    input_series:
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="a",reason="disputed"}', values: 1x20}
+      - {series: 'streamer_key_site{fleet="f",instance="w1",key="a",site="roof"}', values: 1x20}
+      - {series: 'streamer_key_attention{fleet="f",instance="w2",key="b",reason="disputed"}', values: 1x20}
+      - {series: 'streamer_key_site{fleet="f",instance="w2",key="b",site="roof"}', values: 1x20}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="c",reason="disputed"}', values: 1x20}
+      - {series: 'streamer_key_site{fleet="f",instance="w1",key="c",site="yard"}', values: 1x20}
+      - {series: 'streamer_key_attention{fleet="f",instance="w1",key="d",reason="disputed"}', values: 1x20}
+      - {series: 'streamer_key_site{fleet="f",instance="w1",key="d",site="yard"}', values: 1x20}
+      - {series: 'streamer_site_keys{fleet="f",instance="w1",site="roof"}', values: 2x20}
+      - {series: 'streamer_site_disputed_keys{fleet="f",instance="w1",site="roof"}', values: 1x20}
+      - {series: 'streamer_site_keys{fleet="f",instance="w2",site="roof"}', values: 1x20}
+      - {series: 'streamer_site_disputed_keys{fleet="f",instance="w2",site="roof"}', values: 1x20}
+      - {series: 'streamer_site_keys{fleet="f",instance="w1",site="yard"}', values: 2x20}
+      - {series: 'streamer_site_disputed_keys{fleet="f",instance="w1",site="yard"}', values: 2x20}
+      - {series: 'streamer_site_keys{fleet="f",instance="w2",site="yard"}', values: 9x20}
+      - {series: 'streamer_site_disputed_keys{fleet="f",instance="w2",site="yard"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: ReferenceSuspect
+        exp_alerts:
+          - exp_labels: {fleet: f, site: roof, severity: warning}
+            exp_annotations:
+              summary: "2 sensors at roof contradict its reference: check the reference"
+              runbook: docs/runbook.md#referencesuspect
+      - eval_time: 6m
+        alertname: SensorDisputed
+        exp_alerts:
+          - exp_labels: {fleet: f, key: c, severity: warning}
+            exp_annotations:
+              summary: "c and its references contradict each other"
+              runbook: docs/runbook.md#sensordisputed
+          - exp_labels: {fleet: f, key: d, severity: warning}
+            exp_annotations:
+              summary: "d and its references contradict each other"
+              runbook: docs/runbook.md#sensordisputed
+
+  - name: a worker that cannot commit has one alert, and a short failure has none
+    interval: 30s
+    input_series:
+      - {series: 'streamer_failing_seconds{fleet="f",instance="w1"}', values: 0+30x30}
+      - {series: 'streamer_healthy{fleet="f",instance="w1"}', values: 1 0x29}
+      - {series: 'streamer_ready{fleet="f",instance="w1"}', values: 0x30}
+      - {series: 'streamer_failing_seconds{fleet="f",instance="w2"}', values: 0 0 15 45 0x26}
+      - {series: 'up{job="streamer",instance="w1"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: StreamerCannotCommit
+        exp_alerts:
+          - exp_labels: {fleet: f, instance: w1, severity: critical}
+            exp_annotations:
+              summary: "w1 has been unable to commit for 2m 0s; its /healthz says why"
+              runbook: docs/runbook.md#streamercannotcommit
+      - {eval_time: 12m, alertname: StreamerWorkerDown, exp_alerts: []}
+      - {eval_time: 12m, alertname: StreamerWorkerNotReady, exp_alerts: []}
+
+  - name: the limit on keys is announced before it is reached
+    interval: 30s
+    input_series:
+      - {series: 'streamer_key_limit_ratio{fleet="f",instance="w1"}', values: 0.7x10 0.85x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: StreamerNearKeyLimit, exp_alerts: []}
+      - eval_time: 9m
+        alertname: StreamerNearKeyLimit
+        exp_alerts:
+          - exp_labels: {fleet: f, severity: warning}
+            exp_annotations:
+              summary: "A partition of f holds 85% of the keys that it may"
+              runbook: docs/runbook.md#streamernearkeylimit

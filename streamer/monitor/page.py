@@ -96,11 +96,12 @@ def _template() -> "jinja2.Template":
     )
     environment.filters |= {
         "figure": _figure,
+        "margin": lambda value: f"± {_figure(value)}".replace(f"± {_UNDEFINED}", _UNDEFINED),
         "share": _share,
         "age": _age,
         "date": _date,
         "count": "{:,}".format,
-        "words": _words,
+        "words": wording.title,
         "sentence": lambda text: f"{text[0].upper()}{text[1:]}.",
     }
     environment.globals |= {
@@ -140,7 +141,3 @@ def _date(time: float | str | None) -> str:
     except (TypeError, ValueError, OverflowError, OSError):
         return _UNDEFINED
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
-
-
-def _words(name: str) -> str:
-    return {"ok": "OK", "attention": "Need attention"}.get(name) or name.replace("_", " ").capitalize()

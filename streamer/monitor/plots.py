@@ -16,6 +16,7 @@ from streamer.model.results import Floats
 _SMALLEST = 1e-200
 _MOST_TICKS = 6
 _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_TIME_FORMS = ((30, "%H:%M:%S"), (3600, "%H:%M"), (43200, "%d %b %H:%M"), (86400, "%d %b"))
 _LAST_DATE = 2.5e11
 """Epoch seconds, a little short of the year 10000."""
 _TRIMMED = 0.05
@@ -147,7 +148,7 @@ def _time_ticks(low: float, high: float) -> Ticks:
     if high - low < 3:
         step, form = _round_step(low, high), "%M:%S.%f"
     elif step := next((step for step in _TIME_STEPS if step >= (high - low) / _MOST_TICKS), 0):
-        form = "%H:%M:%S" if step < 60 else "%H:%M" if step < 7200 else "%d %b %H:%M"
+        form = next(form for longest, form in _TIME_FORMS if step <= longest)
     else:
         step, form = 86400 * _round_step(low / 86400, high / 86400), "%Y-%m-%d"
     return [

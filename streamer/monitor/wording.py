@@ -48,6 +48,12 @@ _ADVICE = {
 _THAW = "It is frozen, so references do not narrow it. Run “streamer state thaw” to let it learn."
 
 
+def title(name: str) -> str:
+    """A state's name as people read it."""
+    special = {"ok": "OK", "attention": "Need attention", "split": "In two partitions"}
+    return special.get(name) or name.replace("_", " ").capitalize()
+
+
 def advise(sensor: Mapping[str, Any], reason: str) -> str:
     """What to do about one of a sensor's reasons for attention. `sensor` is an answer of `/api/sensor`."""
     if reason == "disputed" and sensor["site"]:
