@@ -127,7 +127,7 @@ class _Sample:
         if not self._reference:
             return "check the time zones and the hour-ending stamps of the files that were merged"
         zones = "check the time zones, input.timezone and reference.input.timezone"
-        stamp, step = ("end", -1) if self._reference.stamp == "start" else ("start", 1)
+        stamp, step = ("start", 1) if self._reference.stamp == "end" else ("end", -1)
         if hours * 3600 == step * self._reference.period:
             return (
                 f'if its times mark the {stamp} of each period, set reference.stamp = "{stamp}"; else {zones}'

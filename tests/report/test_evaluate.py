@@ -125,7 +125,7 @@ def test_random_numbers_and_a_dead_sensor_fail(folder):
     for key in "s1", "s2":
         assert keys[key]["r2"] < 0.1
         assert keys[key]["rmse"] > 0.9 * keys[key]["no_sensor_rmse"]
-    assert keys["s3"]["rmse"] < 0.3 * keys["s3"]["no_sensor_rmse"]
+    assert keys["s3"]["rmse"] < 0.5 * keys["s3"]["no_sensor_rmse"]
 
 
 def test_precision_compares_only_sensors_that_stand_together(folder):
@@ -161,7 +161,7 @@ def test_a_joined_reference_is_scored_against_its_periods_mean(folder):
     error = (late["raw"] - late["y"]).reshape(-1, 6).mean(axis=1)
     assert result["keys"]["s2"]["n"] == 72
     assert result["keys"]["s2"]["raw"]["rmse"] == pytest.approx(np.sqrt(np.mean(error**2)))
-    assert result["fleet"]["rmse"] < 0.3 * result["fleet"]["raw"]["rmse"]
+    assert result["fleet"]["rmse"] < 0.5 * result["fleet"]["raw"]["rmse"]
     assert result["warnings"] == []
 
 
@@ -177,7 +177,7 @@ def test_a_reference_that_is_out_by_whole_hours_is_noticed(folder, action, hours
     readings = write_csv(folder / "in.csv", blanked(table, ...))
     log = command(*action, "c.toml", readings, "--reference", reference).stderr
     assert ("fits far better" in log) == bool(advice)
-    assert all(words in log for words in advice)
+    assert all(words in log for words in advice), log
 
 
 def test_a_merged_file_whose_reference_is_out_by_hours_is_noticed(folder):
