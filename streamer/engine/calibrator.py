@@ -45,11 +45,11 @@ class Calibrator:
         """The keys' posteriors, with any reference that waits only for a key's next reading."""
         slots = [self.slots[key] for key in keys]
         if not (pending := self.join.pending(keys) if self.join else None):
-            return self.posteriors.describe(slots)
+            return self.bank.describe(slots)
         copy, places = self.posteriors.copy(slots), {key: place for place, key in enumerate(keys)}
         observed = np.array([places[key] for key in pending.keys], np.int64)
         step_among(copy.step, _NO_SLOTS, self._no_readings(), observed, pending)
-        return copy.describe(range(len(keys)))
+        return self.bank.or_borrowed(copy.describe(range(len(keys))))
 
     def predict(self, key: str, x: NDArray[np.float64], time: float = np.nan) -> Predictions:
         """Predict at each row of x, learning nothing."""
@@ -57,7 +57,7 @@ class Calibrator:
         return self.bank.predict(np.full(len(x), self.slots[key]), np.full(len(x), time), x)
 
     def summary(self, slots: Integers) -> Summary:
-        return self.posteriors.summary(slots)
+        return self.bank.summary(slots)
 
     def arrival_times(self, slots: Integers) -> Floats:
         """When each key's last reading reached a worker, in epoch milliseconds; NaN if that is not known."""
@@ -186,6 +186,7 @@ class Calibrator:
             self.dormant.put(key, Dormant(last_id))
 
     def freeze(self, keys: list[str], effects: Effects) -> None:
+        self._publish(self.bank.keep_borrowed(self._held(keys)), effects)
         self._command(self._held(keys), self.posteriors.freeze, effects)
 
     def thaw(self, keys: list[str], effects: Effects) -> None:

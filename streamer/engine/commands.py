@@ -76,7 +76,26 @@ class Import(_Command, tag="import"):
     """Write a calibration record for each key, numbered on from its own. A whole backup keeps its numbers."""
 
 
-Command = Reset | Expire | Freeze | Thaw | Adopt | Import
+class PoolSample(_Command, tag="pool_sample"):
+    """From a partition to the first: a sample of its new references, and the anchors that were reset."""
+
+    rows: bytes
+    forgotten: list[float] = []
+    target: str = ""
+
+
+class PoolEstimate(_Command, tag="pool_estimate"):
+    """From the first partition to each: the fleet's new estimate. One without fields withdraws the last."""
+
+    fields: dict[str, bytes]
+    target: str = ""
+
+
+class Tick(_Command, tag="tick"):
+    """Nothing but the time at which it arrives. A partition that is `due` needs one, and then a flush."""
+
+
+Command = Reset | Expire | Freeze | Thaw | Adopt | Import | PoolSample | PoolEstimate | Tick
 
 encode_command = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Command).decode

@@ -15,12 +15,25 @@ import numpy as np
 from streamer.engine.calibrator import Calibrator
 from streamer.engine.checkpoint import MODEL, TARGET, Record, split_target, target_prefix
 from streamer.engine.checkpointer import Checkpoint
-from streamer.engine.commands import Adopt, Command, Expire, Freeze, Import, Reset, Thaw, decode_command
+from streamer.engine.commands import (
+    Adopt,
+    Command,
+    Expire,
+    Freeze,
+    Import,
+    PoolEstimate,
+    PoolSample,
+    Reset,
+    Thaw,
+    decode_command,
+)
 from streamer.engine.effects import Answers, Effects, Predicted, Rejected
+from streamer.engine.pool import PoolExchange
 from streamer.engine.storage import Storage
 from streamer.errors import StateError
 from streamer.formats.columns import Decoded, Readings, Reject
 from streamer.model.bank import UNKNOWN
+from streamer.model.pool.sample import anchor_ids
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,13 +53,21 @@ Batch = Decoded | Readings | References | Command | bytes
 class Partition:
     """It lives for one assignment, and is dropped whole if its effects cannot be committed."""
 
-    def __init__(self, settings: Settings, number: int = 0, count: int = 1) -> None:
-        """This is partition `number` of `count`."""
+    def __init__(self, settings: Settings, number: int = 0, count: int = 1, *, live: bool = False) -> None:
+        """This is partition `number` of `count`. It is `live` in a worker, which delivers its messages."""
         self.settings, self.number = settings, number
         self.calibrators = {name: Calibrator(own, name) for name, own in settings.by_target.items()}
         """By target name, which is "" in a configuration without `[targets]`."""
         self.key_limit = math.ceil(settings.input.max_keys / count)
-        self._storages = {name: Storage(calibrator) for name, calibrator in self.calibrators.items()}
+        self._pools = {
+            name: PoolExchange(pool, name, number, count, live=live)
+            for name, calibrator in self.calibrators.items()
+            if (pool := calibrator.bank.pool)
+        }
+        self._storages = {
+            name: Storage(each, self._pools.get(name)) for name, each in self.calibrators.items()
+        }
+        self._arrival_ms = math.nan
         self._stored_targets: set[str] = set()
         self._effects = Effects(number)
 
@@ -60,7 +81,8 @@ class Partition:
         return all(storage.has_model for storage in self._storages.values())
 
     def apply(self, batch: Batch, *, source: Any = None, arrival_ms: float = math.nan) -> None:
-        """`source` comes back in the effects. `arrival_ms` serves only to tell which keys are idle."""
+        """`source` comes back in the effects. `arrival_ms` tells which keys are idle, and paces the pool."""
+        self._arrival_ms = arrival_ms
         if isinstance(batch, Decoded | Readings):
             self._calibrate(self._within_key_limit(self._usable(batch, source), source), source, arrival_ms)
         elif isinstance(batch, References):
@@ -76,11 +98,20 @@ class Partition:
         else:
             self._obey(batch)
 
+    def due(self, now_ms: float) -> bool:
+        """Whether the pool has something to send. If no input comes, apply a `Tick`, and flush."""
+        return any(pool.due(now_ms) for pool in self._pools.values())
+
     def flush(self, checkpoint: Checkpoint = "journal") -> Effects:
         """All that has been done since the last flush."""
         effects, self._effects = self._effects, Effects(self.number)
         for name, calibrator in self.calibrators.items():
-            records, prefix = self._storages[name].checkpoint(checkpoint), target_prefix(name)
+            records, messages = (
+                self._pools[name].exchange(self._arrival_ms) if name in self._pools else ([], [])
+            )
+            records += self._storages[name].checkpoint(checkpoint)
+            prefix = target_prefix(name)
+            effects.messages += messages
             effects.state += [(prefix + bare, value) for bare, value in records] if prefix else records
             effects.changed[name] = calibrator.changed.take()
         if len(self.calibrators) > 1:
@@ -110,6 +141,8 @@ class Partition:
         self._require_targets(self._stored_targets)
         for storage in self._storages.values():
             storage.finish_restore(mending=mending)
+        for calibrator in self.calibrators.values():
+            calibrator.bank.seed_pool()
 
     def _calibrate(self, readings: Readings, source: Any, arrival_ms: float) -> None:
         if not readings:
@@ -158,6 +191,8 @@ class Partition:
                 for name in self._targets(target):
                     self.calibrators[name].reset(key, effects)
                     self._storages[name].forget([key])
+                    if name in self._pools:
+                        self._pools[name].forget(anchor_ids([key]).tolist())
             case Expire(before):
                 for calibrator in self.calibrators.values():
                     calibrator.forget(calibrator.idle_keys(before))
@@ -175,6 +210,9 @@ class Partition:
                 for name, own in by_target.items():
                     for target in self._targets(name) if own.keys() & {MODEL} else ():
                         self._storages[target].take_over(own, effects, recorded=recorded)
+                        self.calibrators[target].bank.seed_pool()
+            case PoolSample(target=target) | PoolEstimate(target=target) if target in self._pools:
+                self._pools[target].obey(command)
 
     def _targets(self, target: str | None) -> list[str]:
         if target is not None and target not in self.calibrators:

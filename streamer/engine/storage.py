@@ -10,6 +10,7 @@ from streamer.engine.checkpoint import (
     DORMANT,
     FORMAT,
     MODEL,
+    POOL,
     Record,
     check_model,
     corrupt,
@@ -20,6 +21,7 @@ from streamer.engine.checkpoint import (
 )
 from streamer.engine.checkpointer import Checkpoint
 from streamer.engine.effects import Effects
+from streamer.engine.pool import PoolExchange
 from streamer.engine.restorer import Restorer
 from streamer.engine.rows import layout_record
 
@@ -27,8 +29,8 @@ from streamer.engine.rows import layout_record
 class Storage:
     """Names here have no target in front."""
 
-    def __init__(self, calibrator: Calibrator) -> None:
-        self._calibrator = calibrator
+    def __init__(self, calibrator: Calibrator, pool: PoolExchange | None) -> None:
+        self._calibrator, self._pool = calibrator, pool
         self._restorer = Restorer(calibrator.bank, calibrator.ledger)
         self._damaged = self._restorer.damaged
         self._model: bytes | None = None
@@ -52,7 +54,9 @@ class Storage:
             model = model_record(calibrator.spec.identity())
             records += [model, layout_record(calibrator.bank.layout)]
             self._model, self._described = model[1], True
-        return records + rows + calibrator.dormant.checkpoint()
+        return (
+            records + rows + calibrator.dormant.checkpoint() + (self._pool.checkpoint() if self._pool else [])
+        )
 
     def restore(self, records: Iterable[Record]) -> None:
         """Take the next stretch of a store's records."""
@@ -67,6 +71,9 @@ class Storage:
                     self._model = value
                 elif name.startswith(DORMANT):
                     calibrator.dormant.restore(name, value)
+                elif name.startswith(POOL):
+                    if self._pool:
+                        self._pool.restore(name, value)
                 elif calibrator.join:
                     calibrator.join.restore(name, value)
         self._restorer.read(rows)
@@ -109,7 +116,7 @@ class Storage:
         """Import a backup's records. Raises StateError, and changes nothing, unless they all open."""
         calibrator = self._calibrator
         source = Calibrator(calibrator.settings)
-        reader = Storage(source)
+        reader = Storage(source, source.bank.pool and PoolExchange(source.bank.pool))
         reader.restore(records.items())
         reader.finish_restore()
         keys, replaced = list(source.slots), [*source.slots, *source.dormant]
@@ -126,13 +133,15 @@ class Storage:
         for key, dormant in source.dormant.items():
             calibrator.dormant.put(key, dormant)
         for name, value in records.items():
-            if not name.startswith((*restorer.KINDS, DORMANT)) and name != MODEL:
+            if not name.startswith((*restorer.KINDS, DORMANT, POOL)) and name != MODEL:
                 if calibrator.join:
                     calibrator.join.restore(name, value)
                 if key_of(name) is None:  # A key's part of the join is written with its row.
                     self._imported.append((name, value))
         if calibrator.join:
             calibrator.join.finish_restore()
+        if self._pool and source.bank.pool:
+            self._pool.take_over(source.bank.pool)
 
     def _delete_damaged(self, names: list[bytes]) -> None:
         for name in names:

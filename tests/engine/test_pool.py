@@ -1,0 +1,193 @@
+"""The pool across partitions: what is sent, what is stored, and what a restart repeats."""
+
+import numpy as np
+import pytest
+
+from streamer.engine.checkpoint import POOL
+from streamer.engine.commands import (
+    Import,
+    PoolEstimate,
+    PoolSample,
+    Reset,
+    Tick,
+    decode_command,
+    encode_command,
+)
+from streamer.engine.partition import Partition
+from streamer.model.results import BORROWED, WARMING_UP
+from tests.calibrators import Stored, compacted, make_settings, readings
+from tests.model.fleets import Network
+
+PLAIN = make_settings(input={"features": ["raw", "warmth"]})
+POOLED = make_settings(input={"features": ["raw", "warmth"]}, model={"pool": True})
+NETWORK = Network(0, units=9, days=12)
+
+
+def batch(hours, units, y=None):
+    y = NETWORK.referenced(6) if y is None else y
+    cells = np.ix_(hours, units)
+    keys = np.broadcast_to(NETWORK.names, y.shape)[cells].ravel().tolist()
+    return readings(keys, 1000 * NETWORK.time[cells].ravel(), NETWORK.x[cells], y[cells].ravel())
+
+
+def answer(effects):
+    return effects.predicted[0].targets[""].predictions
+
+
+class Workers:
+    """Three live partitions, whose messages are delivered once they are committed."""
+
+    def __init__(self, settings=POOLED, forgetful=False, stores=None):
+        self.settings, self.forgetful, self.now = settings, forgetful, 0.0
+        self.stores, self.inboxes, self.sent = stores or [{}, {}, {}], [[], [], []], []
+        self.partitions = [self.restored(number) for number in range(3)]
+
+    def restored(self, number):
+        partition = Partition(self.settings, number, 3, live=True)
+        partition.restore(self.stores[number].items())
+        partition.finish_restore()
+        return partition
+
+    def commit(self, number, *batches):
+        partition, inbox = self.partitions[number], self.inboxes[number]
+        self.inboxes[number] = []
+        for each in [*inbox, *batches]:
+            partition.apply(each, arrival_ms=self.now)
+        effects = partition.flush()
+        self.stores[number] = compacted([*self.stores[number].items(), *effects.state])
+        for receiver, command in effects.messages:
+            self.inboxes[receiver].append(command)
+            self.sent.append(decode_command(command))
+        if self.forgetful:
+            self.partitions[number] = self.restored(number)
+        return effects
+
+    def feed(self, days, y=None):
+        for hours in np.array_split(np.arange(24 * days), 4):
+            for number in range(3):
+                self.commit(number, batch(hours, np.arange(number, 9, 3), y))
+        self.wait()
+
+    def wait(self, seconds=5):
+        for _ in range(seconds):
+            self.now += 1000
+            for number in [1, 2, 0, 0, 1, 2]:
+                if self.partitions[number].due(self.now) or self.inboxes[number]:
+                    self.commit(number, Tick())
+
+    def borrowed(self, number):
+        return answer(self.commit(number, readings("new", [1000 * NETWORK.time[-1, 0]], [[50, 8]])))
+
+    @property
+    def sample(self):
+        return self.partitions[0].calibrators[""].bank.pool.sample
+
+
+def test_every_partition_has_the_same_estimate_seconds_after_input_stops_and_then_all_is_quiet():
+    workers = Workers()
+    workers.feed(10)
+    answers = [workers.borrowed(number) for number in range(3)]
+    assert {(each.status[0], each.mean[0], each.upper[0]) for each in answers} == {
+        (BORROWED, answers[0].mean[0], answers[0].upper[0])
+    }
+    assert answers[0].mean[0] == pytest.approx(NETWORK.weights[:6].mean(axis=0) @ [1, 50, 8], abs=0.3)
+    sent = len(workers.sent)
+    workers.wait(30)
+    assert len(workers.sent) == sent
+    assert not [name for store in workers.stores for name in store if b"unsent" in name]
+
+
+def test_a_restart_after_every_commit_neither_loses_nor_repeats_a_reference():
+    steady, restarted = Workers(), Workers(forgetful=True)
+    for workers in steady, restarted:
+        workers.feed(10)
+    assert len(steady.sample) > 0.99 * 6 * 240
+    assert restarted.sample.tobytes() == steady.sample.tobytes()
+    assert restarted.borrowed(1).upper == steady.borrowed(1).upper
+
+
+def test_a_restored_partition_predicts_with_the_estimate_that_it_had_taken():
+    workers = Workers()
+    workers.feed(3)
+    before = workers.borrowed(2)
+    workers.commit(0, batch(np.arange(72, 288), [0, 3]))
+    assert workers.inboxes[2], "a newer estimate is on its way"
+    workers.inboxes[2], workers.partitions[2] = [], workers.restored(2)
+    assert workers.borrowed(2).upper == before.upper
+
+
+def test_a_reset_takes_back_what_the_key_taught_the_fleet():
+    workers = Workers()
+    workers.feed(3)
+    workers.commit(1, Reset("unit-1"))
+    workers.wait(1)
+    assert [each.calibrators[""].bank.fleet_curve().anchors for each in workers.partitions] == [5, 5, 5]
+    for unit in range(6):
+        workers.commit(unit % 3, Reset(f"unit-{unit}"))
+    workers.wait(1)
+    assert workers.borrowed(2).status == WARMING_UP
+
+
+def test_the_pool_can_be_switched_on_and_off_over_stored_state():
+    plain = Workers(PLAIN)
+    plain.feed(10)
+    pooled = Workers(stores=[dict(store) for store in plain.stores])
+    pooled.wait()
+    assert pooled.borrowed(1).mean == pytest.approx(NETWORK.weights[:6].mean(axis=0) @ [1, 50, 8], abs=1)
+    rest = batch(np.arange(240, 264), [0, 3, 6])
+    pooled.commit(0, rest)
+    plain.commit(0, rest)
+    off_again, probe = Workers(PLAIN, stores=pooled.stores), batch([270], [0, 3, 6])
+    off_again.inboxes = pooled.inboxes
+    np.testing.assert_array_equal(
+        answer(off_again.commit(0, probe)).columns, answer(plain.commit(0, probe)).columns
+    )
+
+
+def test_a_replay_gives_the_same_bits_whatever_its_batches_and_restarts():
+    y, units = NETWORK.referenced(5, days_of_others=2), np.arange(9)
+    whole, stored = Stored(POOLED).predict(batch(np.arange(288), units, y)), Stored(POOLED)
+    parts = []
+    for hours in np.split(np.arange(288), [1, 2, 7, 24, 25, 100, 191]):
+        parts.append(stored.predict(batch(hours, units, y)).columns)
+        stored.restart()
+    np.testing.assert_array_equal(np.hstack(parts), whole.columns)
+
+
+def test_a_backup_of_a_replay_gives_workers_their_first_estimate():
+    stored, workers = Stored(POOLED), Workers()
+    stored.commit(batch(np.arange(100), np.arange(9)), checkpoint="whole")
+    keyless = {name.decode(): value for name, value in stored.state.items() if b"unit" not in name}
+    workers.commit(2, Import(keyless))
+    expected = stored.predict(readings("new", [1000 * NETWORK.time[-1, 0]], [[50, 8]]))
+    assert workers.borrowed(2).upper == expected.upper
+    workers.commit(0, Import(keyless))
+    assert len(workers.sample) > 0.99 * 6 * 100
+
+
+def test_messages_and_state_do_not_grow_with_events_or_keys():
+    workers, random = Workers(), np.random.default_rng(0)
+    keys = [f"key-{number}" for number in range(60)] * 200
+    sizes = []
+    for round_ in range(4):
+        x = random.normal(size=(len(keys), 2))
+        time = 60_000.0 * (200 * round_ + np.arange(len(keys)) // 60)
+        workers.commit(1, readings(keys, time, x, x.sum(axis=1) + random.normal(size=len(keys))))
+        workers.wait()
+        sizes.append(sum(len(value) for name, value in workers.stores[0].items() if name.startswith(POOL)))
+    assert sizes[0] == sizes[-1] < 200_000
+    assert max(len(encode_command(each)) for each in workers.sent) < 250_000
+
+
+@pytest.mark.parametrize(
+    "command",
+    [PoolEstimate({"number": bytes(8)}), PoolSample(b"short"), PoolSample(np.full(6, np.inf).tobytes())],
+)
+def test_a_message_that_does_not_fit_the_model_is_passed_over(command, caplog):
+    workers = Workers()
+    workers.feed(2)
+    before = workers.borrowed(0)
+    workers.commit(0, encode_command(command))
+    workers.wait(12)
+    assert workers.borrowed(0).upper == before.upper
+    assert "ignoring a command" in caplog.text
