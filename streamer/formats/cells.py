@@ -66,7 +66,10 @@ def show(cell: object) -> str:
         return repr(cell if len(cell) <= 60 else cell[:57] + "...")
     if isinstance(cell, list | dict | msgspec.Struct):
         return "a list" if isinstance(cell, list) else "an object"
-    return reprlib.repr(float(cell) if isinstance(cell, float) else cell)
+    if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < 1e300:
+        # As a float, since that is all that some readers keep of it.
+        return repr(float(cell)).removesuffix(".0")
+    return reprlib.repr(cell)
 
 
 def trimmed(text: str) -> str:

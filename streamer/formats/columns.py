@@ -161,9 +161,10 @@ def take(column: Any, rows: Rows | slice) -> Any:
 def as_list(column: Any) -> list[Any]:
     """A column's values as Python objects, with None for NaN."""
     if isinstance(column, np.ndarray):
-        values = column.astype(object)
-        values[np.isnan(column)] = None
-        return list(values.tolist())
+        values: list[Any] = column.tolist()
+        for row in np.isnan(column).nonzero()[0].tolist():
+            values[row] = None
+        return values
     return column if isinstance(column, list) else list(column)
 
 

@@ -53,7 +53,7 @@ class MessageDecoder:
             names, causes = _key_names(keys)
             if isinstance(table.origins, range):
                 return names, causes
-            rows = enumerate(table.origins) if causes else ()
+            rows = enumerate(table.origin_array().tolist()) if causes else ()
             return CodedKeys(names, table.origin_array()), {
                 row: causes[at] for row, at in rows if at in causes
             }

@@ -124,7 +124,7 @@ def _tables(file: io.BufferedReader, path: Path, layout: Layout, stack: ExitStac
     with _progress(path, total, unit) as advance:
         for table, reader in tables:
             yield table, reader
-            advance(file.tell() if unit == "B" else table.origins[-1] if len(table) else 0)
+            advance(file.tell() if unit == "B" else int(table.origins[-1]) if len(table) else 0)
 
 
 def _text_tables(blocks: Iterator[Block], suffix: str, size: int | None, layout: Layout) -> Tables:

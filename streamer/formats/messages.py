@@ -1,19 +1,29 @@
 """JSON messages to tables."""
 
 import re
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
 from operator import iadd
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamer.formats.cells import Cells, longest, show
-from streamer.formats.columns import Reject
+from streamer.formats.columns import Reject, as_list
 from streamer.formats.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
 from streamer.formats.paths import SCALAR, Selection, either, is_object
 from streamer.formats.table import Table
+from streamer.model.keys import CodedKeys
+
+if TYPE_CHECKING:
+    from streamer.formats.shapes import ShapeReader
+
+# Below these, loading the compiled reader and calling it cost more than they save.
+_BYTES_BEFORE_SHAPES = 2_000_000
+_SMALLEST_SHAPED_BATCH = 10_000
 
 _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError)
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
@@ -33,9 +43,54 @@ class JsonParser:
         message = list[self._outer.type] | self._outer.object_type  # type: ignore[name-defined]
         self._decode = msgspec.json.Decoder(message).decode
         self._decode_leniently = msgspec.json.Decoder(message | SCALAR, float_hook=float).decode
+        self._layout = layout
+        self._bytes_seen = 0
 
     def table(self, values: Sequence[bytes | None]) -> Table:
         """Origins are positions in `values`: a range if each message is exactly one record."""
+        estimated_size = len(values) * len(values[-1] or b"") if values else 0
+        self._bytes_seen += estimated_size
+        if self._bytes_seen < _BYTES_BEFORE_SHAPES or estimated_size < _SMALLEST_SHAPED_BATCH:
+            return self._general_table(values)
+        # A path that selects by a member's value can lead elsewhere in a message of the same shape.
+        if any("=" in name for name in (*self._layout.fields, self._records or "")):
+            return self._general_table(values)
+        return self._table_of_envelopes(values) if self._records else self._shapes.table(values)
+
+    @cached_property
+    def _shapes(self) -> "ShapeReader":
+        """It reads records, or arrays of them, with no envelope."""
+        from streamer.formats.shapes import ShapeReader  # loads Numba
+
+        bare = replace(self._layout, options=self._layout.options.model_copy(update={"records": None}))
+        return ShapeReader(bare, JsonParser(bare, self._max_bytes)._general_table)
+
+    @cached_property
+    def _envelopes(self) -> tuple[Selection, Callable[[bytes], Any]]:
+        """Parses messages but for their array of records, which it leaves as text."""
+        path = self._records or ""
+        selection = Selection([*self._layout.fields, path], {path: msgspec.Raw})
+        return selection, msgspec.json.Decoder(selection.object_type).decode
+
+    def _table_of_envelopes(self, values: Sequence[bytes | None]) -> Table:
+        """If every message is an object with an array at `records`, the arrays are read by their shapes."""
+        selection, decode = self._envelopes
+        try:
+            outer = selection.columns(list(map(decode, _within_limits(values, {}, self._max_bytes))))
+        except _NOT_JSON:
+            return self._general_table(values)
+        arrays = [
+            bytes(each) if type(each) is msgspec.Raw else b"" for each in outer.pop(self._records or "")
+        ]
+        table = self._shapes.table(arrays) if all(each.startswith(b"[") for each in arrays) else None
+        if table is None or any(reject.reason == "bad_json" for reject in table.rejects):
+            return self._general_table(values)
+        for name, cells in outer.items():
+            if cells.count(None) < len(cells):
+                table.columns[name] = _inherited(table.columns[name], cells, table.origin_array())
+        return table
+
+    def _general_table(self, values: Sequence[bytes | None]) -> Table:
         rejects: dict[int, Reject] = {}
         return self.table_of(self._parse(_within_limits(values, rejects, self._max_bytes), rejects), rejects)
 
@@ -162,6 +217,13 @@ def _spread(table: Table, values: list[Any], max_records: int) -> tuple[list[Any
         records, parents = _take(records, kept.nonzero()[0].tolist()), parents[kept]
         table.origins, table.elements = origins[kept].tolist(), elements[kept]
     return records, parents.tolist()
+
+
+def _inherited(own: Cells, of_messages: list[Any], messages: NDArray[np.int64]) -> Cells:
+    """Each record's cell, or its message's where it has none."""
+    if isinstance(own, np.ndarray) and np.isnan(own).all() and set(map(type, of_messages)) == {str}:
+        return CodedKeys(of_messages, messages)
+    return either(as_list(own), _take(of_messages, messages.tolist()))
 
 
 def _not_an_object(value: object) -> str:

@@ -100,13 +100,14 @@ class RecordReader:
         votes: dict[str, Counter[int]] = {}
         for target in layout.targets:
             features = [name for name in target.features if name not in options.derived]
-            voters = 0
+            # Columns of numbers hold no lists, so one voter is enough.
+            voters = _VOTERS if any(isinstance(table.columns[name], list) for name in features) else 1
             for row in rows:
                 lengths = [self._length(table.cell(name, row)) for name in features]
                 if min(lengths, default=0) >= 0:
                     for name, length in zip(["", *features], [0, *lengths], strict=True):
                         votes.setdefault(name, Counter())[length] += 1
-                    if (voters := voters + 1) == _VOTERS:
+                    if not (voters := voters - 1):
                         break
         # A tie goes to plain numbers.
         winners = {name: max(sorted(counts), key=counts.__getitem__) for name, counts in votes.items()}

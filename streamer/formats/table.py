@@ -22,7 +22,7 @@ class Table:
 
     columns: dict[str, Cells]
     """The cells of each of the layout's fields."""
-    origins: Sequence[int]
+    origins: Sequence[int] | NDArray[np.int64]
     """Of each record, as in `Reject`."""
     elements: NDArray[np.int64] | None = None
     """Of each record, as in `Reject`; negative where its message holds no array."""
@@ -58,7 +58,7 @@ class Table:
     def numbered(self, numbers: Sequence[int]) -> "Table":
         """With these in place of positions in a batch as origins."""
         whole = isinstance(self.origins, range)
-        self.origins = numbers if whole else [numbers[position] for position in self.origins]
+        self.origins = numbers if whole else np.asarray(numbers, np.int64)[self.origin_array()]
         self.rejects = [reject._replace(origin=numbers[reject.origin]) for reject in self.rejects]
         return self
 
