@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.formats.cells import longest
-from streamer.model.compiled import helper, kernel
+from streamer.formats.compiled import helper, kernel
 
 Bytes = NDArray[np.uint8]
 

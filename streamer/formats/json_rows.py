@@ -4,7 +4,7 @@ Libraries spell each column's values in bulk. A kernel then weaves those texts a
 """
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +13,7 @@ import orjson
 from numpy.typing import NDArray
 
 from streamer.formats.columns import Floats
-from streamer.model.compiled import helper, kernel
+from streamer.formats.compiled import helper, kernel
 from streamer.model.keys import CodedKeys
 
 
@@ -33,14 +33,14 @@ Words = NDArray[np.uint64]
 Integers = NDArray[np.int64]
 
 # Few enough that the buffers stay in the cache, and that the allocator reuses them.
-_CHUNK_CELLS = 24_000
+_CHUNK_CELLS = 20_000
 _WORD = 8
 _NEWLINE, _COMMA = b"\n,"
-_REALS, _WHOLES = 0, 1
 _FRAME = 5
 """MessagePack begins an array or a byte string with a tag and four bytes of length."""
 _ARRAY_32, _BIN_32 = 0xDD, 0xC6
 _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -85,80 +85,84 @@ def _names(paths: tuple[tuple[str, ...], ...], before: bytes, after: bytes) -> t
     return _words(bytearray().join([*pieces, bytes(_WORD)])), np.cumsum([0, *map(len, pieces)])
 
 
-def _woven(fields: list[Column], rows: slice, names: Words, name_bounds: Integers) -> tuple[Bytes, Integers]:
-    """Values lie in streams, each value closed by a comma (numbers) or a newline (all else).
+class _Spelled(NamedTuple):
+    """One column's values as JSON, each followed by a closing byte."""
 
-    Fields of numbers take turns in a shared stream. Any other field has its own, which is read in order
-    unless the field is coded: then each row jumps to its value.
-    """
+    text: bytes | bytearray
+    closer: int
+    size: int
+    """The most bytes that the rows' values can take."""
+    starts: Integers | None = None
+    """Where each row's value begins, if they do not simply follow each other."""
+
+
+def _woven(fields: list[Column], rows: slice, names: Words, name_bounds: Integers) -> tuple[Bytes, Integers]:
     count = rows.stop - rows.start
-    reals: list[Floats] = []
-    wholes: list[Floats] = []
-    texts: list[bytes] = []
-    jumps: list[Integers] = []
-    plan = []
-    repeated_bytes = 0
-    for column in fields:
-        if isinstance(column, Whole):
-            wholes.append(column.values[rows])
-            plan.append((_WHOLES, _COMMA, -1))
-        elif isinstance(column, np.ndarray) and column.ndim == 1:
-            reals.append(column[rows])
-            plan.append((_REALS, _COMMA, -1))
-        elif isinstance(column, CodedKeys) and len(column.names) <= count:
-            lines, starts, longest = _table(column.names)
-            plan.append((2 + len(texts), _NEWLINE, len(jumps)))
-            texts.append(lines)
-            jumps.append(starts[column.codes[rows]])
-            repeated_bytes += count * longest
-        else:
-            plan.append((2 + len(texts), _NEWLINE, -1))
-            texts.append(_text_lines(column[rows]))
-    streams = [_numbers(reals, whole=False), _numbers(wholes, whole=True), *texts, bytes(_WORD)]
-    values = bytearray().join(streams)
-    cursors = np.cumsum([0, *map(len, streams[:-1])])
-    text = np.empty(_FRAME + len(values) + repeated_bytes + count * name_bounds[-1], np.uint8)
-    ends = np.empty(count, np.int64)
+    columns = [_spelled(column, rows) for column in fields]
+    jumps = [column.starts for column in columns if column.starts is not None]
+    values, plan, jump = bytearray(), [], 0
+    for column in columns:
+        plan.append((len(values) + 1, column.closer, -1 if column.starts is None else jump))
+        jump += column.starts is not None
+        values += column.text
+        values[-1] = column.closer
+    values += bytes(_WORD)
+    size = _FRAME + sum(column.size for column in columns) + count * name_bounds[-1] + _WORD
+    text, ends = np.empty(size, np.uint8), np.empty(count, np.int64)
     jump_table = np.array(jumps, np.int64).reshape(len(jumps), count)
-    _weave(names, name_bounds, _words(values), cursors, np.array(plan), jump_table, _words(text), ends)
+    _weave(names, name_bounds, _words(values), np.array(plan), jump_table, _words(text), ends)
     return text, ends
 
 
-def _numbers(columns: list[Floats], whole: bool) -> bytes:
-    """Row after row, with a comma after each number."""
-    if not columns:
-        return b""
-    table = np.array(columns, np.float64).T.ravel()
-    if whole:
-        with np.errstate(invalid="ignore"):
-            integers = table.astype(np.int64)
-        # Integers take a third of the time. From 1e16 on, floats are written with an exponent.
-        if (integers == table).all() and np.abs(table).max() < 1e15:
-            return orjson.dumps(integers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] + b","
-        table += 0.0  # An integer has no negative zero.
-    text = orjson.dumps(table, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] + b","
-    return text.replace(b".0,", b",") if whole else text
+def _spelled(column: Column, rows: slice) -> _Spelled:
+    """The text is that of a JSON array, but for the closing bytes."""
+    closer = _COMMA
+    if isinstance(column, Whole):
+        text = _whole_numbers(column.values[rows])
+    elif isinstance(column, np.ndarray):
+        text = _dumps(np.ascontiguousarray(column[rows]))
+        if depth := column.ndim - 1:
+            text, closer = (
+                text.replace(b"]" * depth + b"," + b"[" * depth, b"]" * depth + b"\n" + b"[" * depth),
+                _NEWLINE,
+            )
+    elif isinstance(column, CodedKeys) and len(column.names) <= rows.stop - rows.start:
+        text, starts, longest = _distinct(tuple(column.names))
+        return _Spelled(text, _NEWLINE, longest * (rows.stop - rows.start), starts.take(column.codes[rows]))
+    else:
+        text, closer = b"[" + _encode_lines(column[rows]), _NEWLINE
+    return _Spelled(text, closer, len(text))
 
 
-def _table(names: Any) -> tuple[bytes, Integers, int]:
+def _whole_numbers(values: Floats) -> bytes:
+    """Integers take a third of the time. From 1e16 on, a float is written with an exponent."""
+    if np.abs(values).max() < 1e15 and ((integers := values.astype(np.int64)) == values).all():
+        return _dumps(integers)
+    # Adding zero takes the sign from -0.0, which an integer does not have either.
+    return _dumps(values + 0.0).replace(b".0,", b",").replace(b".0]", b"]")
+
+
+@lru_cache(maxsize=4)
+def _distinct(names: tuple[str, ...]) -> tuple[bytes, Integers, int]:
     """The names as lines, where each begins, and the length of the longest."""
     text = _encode_lines(names)
     ends = (np.frombuffer(text, np.uint8) == _NEWLINE).nonzero()[0] + 1
     starts = np.concatenate(([0], ends[:-1]))
-    return text, starts, int((ends - starts).max())
-
-
-def _text_lines(column: Floats | CodedKeys | list[Any]) -> bytes:
-    if isinstance(column, np.ndarray):
-        text = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)
-        closing, opening = b"]" * (column.ndim - 1), b"[" * (column.ndim - 1)
-        return text[1:-1].replace(closing + b"," + opening, closing + b"\n" + opening) + b"\n"
-    return _encode_lines(column)
+    return b"[" + text, starts, int((ends - starts).max())
 
 
 def _words(buffer: Any) -> Words:
     """A view whose element i is the eight bytes from position i, so that text moves a word at a time."""
     return np.ndarray(len(buffer) - _WORD + 1, "<u8", buffer, strides=(1,))
+
+
+@helper
+def _copy_name(text: Words, at: int, names: Words, start: int, stop: int) -> int:
+    offset = 0
+    while offset < stop - start:
+        text[np.uint64(at + offset)] = names[np.uint64(start + offset)]
+        offset += _WORD
+    return at + stop - start
 
 
 @helper
@@ -173,7 +177,7 @@ def _copy_value(text: Words, at: int, values: Words, start: int, closer: int) ->
         found = (differences - _ONES) & ~differences & _HIGH_BITS
         if found:
             before = (((found - np.uint64(1)) & ~found) >> np.uint64(7)) & _ONES
-            return size + int((before * _ONES) >> np.uint64(56))
+            return size + int(np.int64((before * _ONES) >> np.uint64(56)))
         size += _WORD
 
 
@@ -182,28 +186,22 @@ def _weave(
     names: Words,
     name_bounds: Integers,
     values: Words,
-    cursors: Integers,
     plan: Integers,
     jumps: Integers,
     text: Words,
     ends: Integers,
 ) -> None:
-    """`plan` gives each field's stream, its closing byte, and its row of `jumps` or -1."""
+    """`plan` has each field's place in `values`, its closing byte, and its row of `jumps` or -1."""
     at = _FRAME
     for row in range(len(ends)):
-        for field in range(len(plan) + 1):
-            start, size = name_bounds[field], name_bounds[field + 1] - name_bounds[field]
-            for done in range(0, size, _WORD):
-                text[np.uint64(at + done)] = names[np.uint64(start + done)]
+        for field in range(len(plan)):
+            at = _copy_name(text, at, names, name_bounds[field], name_bounds[field + 1])
+            start, closer, jump = plan[field, 0], plan[field, 1], plan[field, 2]
+            size = _copy_value(text, at, values, start if jump < 0 else start + jumps[jump, row], closer)
+            if jump < 0:
+                plan[field, 0] += size + 1
             at += size
-            if field < len(plan):
-                stream, closer, jump = np.uint64(plan[field, 0]), plan[field, 1], plan[field, 2]
-                if jump < 0:
-                    size = _copy_value(text, at, values, cursors[stream], closer)
-                    cursors[stream] += size + 1
-                else:
-                    size = _copy_value(text, at, values, cursors[stream] + jumps[jump, row], closer)
-                at += size
+        at = _copy_name(text, at, names, name_bounds[-2], name_bounds[-1])
         ends[row] = at
 
 

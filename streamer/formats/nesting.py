@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.formats.compiled import helper, kernel
 from streamer.formats.layout import MAX_NESTING
-from streamer.model.compiled import helper, kernel
 
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE, _COMMA, _SPACE = b'"\\{}, '
 _SQUARE_TO_CURLY = 0x20

@@ -3,15 +3,14 @@
 A zero byte follows each message. It matches nothing, so no loop here can run past the end of the text.
 """
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from streamer.formats.columns import Floats
+from streamer.formats.compiled import helper, kernel
 from streamer.formats.layout import MAX_MESSAGE_BYTES, MAX_RECORDS
-from streamer.model.compiled import Function, kernel
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
@@ -26,11 +25,6 @@ _LOWER_CASE = 0x20
 _IS_SPACE = np.array([byte in b" \t\n\r" for byte in range(256)])
 _IS_PLAIN = np.array([0x20 <= byte < 0x80 and byte not in b'"\\' for byte in range(256)])
 _WORDS = np.frombuffer(b"nulltruefalse", np.uint8)
-
-
-def helper(function: Function) -> Function:
-    """Compile without counting references to arrays, which would take as long as all the rest."""
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function))
 
 
 class Shapes(NamedTuple):
@@ -203,7 +197,8 @@ def _record(
     return at
 
 
-def _scan_messages(
+@kernel
+def _scan(
     text: Bytes,
     shape_text: Bytes,
     text_bounds: Integers,
@@ -250,9 +245,6 @@ def _scan_messages(
                 at += 1
         start = at + 1
     return rows, misses
-
-
-_scan = kernel(_scan_messages, nogil=True)
 
 
 @kernel

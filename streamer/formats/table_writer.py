@@ -145,6 +145,9 @@ class _CsvFile:
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """With an apostrophe before text that a spreadsheet would take for a formula."""
+    if column.type == _TIME:
+        # Arrow would write the same, but looks up the zone for each row, at thirty times the cost.
+        return pc.binary_join_element_wise(column.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
 
     def guarded(texts: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(texts, "(?s)" + _FORMULA, r"'\1", max_replacements=1)
