@@ -15,7 +15,7 @@ from confluent_kafka.admin import AdminClient
 
 from tests.support import free_port, unavailable, wait_for
 
-# 4.4.0 drops the end-of-transaction markers of a partition that has no leader: see docs/guarantees.md.
+# 4.3.0 to 4.4.0 drop the end-of-transaction markers of a partition with no leader: see docs/guarantees.md.
 KAFKA_VERSION = "4.1.1"
 IMAGE = f"apache/kafka:{KAFKA_VERSION}"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamer-tests"
@@ -87,7 +87,9 @@ def container():
         "inter.broker.listener.name": "INTERNAL",
         "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
     }
-    kafka = DockerContainer(IMAGE).with_bind_ports(9092, ("127.0.0.1", port))
+    kafka = DockerContainer(IMAGE)
+    # `with_bind_ports` takes no address, and would open the port to the whole network.
+    kafka.ports["9092/tcp"] = ("127.0.0.1", port)
     for name, value in properties.items():
         kafka.with_env("KAFKA_" + name.upper().replace(".", "_"), str(value))
     with kafka:
@@ -127,16 +129,17 @@ class Cluster:
     """Brokers on the local JVM, numbered from 1, that a test may kill and start again.
 
     `listeners` adds to the plain one: {"SECURE": "SASL_SSL"} is then at `address(1, "SECURE")`.
+    `plugins` are folders of classes for the brokers to load.
     """
 
-    def __init__(self, size=1, properties=None, listeners=None, format_options=(), jvm=LIGHT_JVM):
+    def __init__(self, size=1, properties=None, listeners=None, format_options=(), jvm=LIGHT_JVM, plugins=()):
         self.nodes = range(1, size + 1)
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"} | (listeners or {})
         self._ports = {(node, listener): free_port() for node in self.nodes for listener in self._protocols}
         self._properties = PROPERTIES | replication(size) | (properties or {})
         self._format_options = format_options
         self._java = ["java", *jvm, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]
-        self._java.append(f"{kafka_jars()}/*")
+        self._java.append(os.pathsep.join([f"{kafka_jars()}/*", *map(str, plugins)]))
         self._processes = {}
         self.bootstrap = ",".join(map(self.address, self.nodes))
 

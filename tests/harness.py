@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from tests.support import STREAMER, free_port, wait_for
 
@@ -51,6 +51,13 @@ def create_topic(bootstrap, topic, partitions=1, config=None):
     admin = admin_client(bootstrap)
     admin.create_topics([NewTopic(topic, partitions, config=config or {})])[topic].result(60)
     wait_for(lambda: partition_count(bootstrap, topic) == partitions, what=f"the topic {topic}")
+
+
+def topic_config(bootstrap, topic):
+    admin, resource = admin_client(bootstrap), ConfigResource("topic", topic)
+    return {
+        name: each.value for name, each in admin.describe_configs([resource])[resource].result(60).items()
+    }
 
 
 def delete_topics(bootstrap, prefix):

@@ -21,23 +21,26 @@ from tests.harness import CLIENTS
 SPAWN = get_context("spawn")
 
 
-def run_campaign(folder, counts, seed, at_a_time, only):
-    rounds = [each for client in CLIENTS if counts[client] for each in plan(client, counts[client], seed)]
+def run_campaign(folder, counts, loaded, seed, at_a_time, only):
+    rounds = [each for name in CLIENTS if counts[name] for each in plan(name, counts[name], seed, loaded)]
     rounds = {number: each for number, each in enumerate(rounds, 1) if not only or number in only}
     outcomes, failed, started = {client: [] for client in CLIENTS}, [], time.monotonic()
     with (
         Cluster(1, QUICK_TO_NOTICE) as cluster,
         ProcessPoolExecutor(at_a_time, SPAWN) as light,
-        ProcessPoolExecutor(2, SPAWN) as heavy,  # Brokers cost more than all else.
+        ProcessPoolExecutor(2, SPAWN) as heavy,  # Brokers and backlogs cost more than all else.
     ):
         warm_up(cluster.bootstrap, folder)
         playing = {
-            (heavy if each.own_brokers else light).submit(play, each, cluster.bootstrap, folder): number
+            (heavy if each.own_brokers or each.backlog else light).submit(
+                play, each, cluster.bootstrap, folder
+            ): number
             for number, each in rounds.items()
         }
         for done in as_completed(playing):
-            client, shape, faults, _ = rounds[playing[done]]
-            title = f"round {playing[done]:2} ({client}, {shape}, {len(faults)} faults)"
+            client, shape, faults, _, backlog = rounds[playing[done]]
+            load = ", at full load" if backlog else ""
+            title = f"round {playing[done]:2} ({client}, {shape}, {len(faults)} faults{load})"
             if error := done.exception():
                 failed.append(playing[done])
                 print(f"{title}: FAILED", "".join(traceback.format_exception(error)), sep="\n", flush=True)
@@ -70,6 +73,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--confluent", type=int, default=300, metavar="N", help="faults (default: 300)")
     parser.add_argument("--kafka-python", type=int, default=100, metavar="N", help="faults (default: 100)")
+    parser.add_argument("--loaded", type=int, default=3, metavar="N", help="rounds at full load (default: 3)")
     parser.add_argument("--at-a-time", type=int, default=6, metavar="N", help="rounds (default: 6)")
     parser.add_argument("--round", type=int, action="append", metavar="N", help="play only this one")
     parser.add_argument("--events", type=int, default=50_000_000, metavar="N", help="of the memory run")
@@ -77,7 +81,9 @@ def main():
     folder = tempfile.mkdtemp(prefix="streamer-faults-")
     counts = {"confluent": options.confluent, "kafka-python": options.kafka_python}
     parts = {
-        "campaign": lambda: run_campaign(folder, counts, options.seed, options.at_a_time, options.round),
+        "campaign": lambda: run_campaign(
+            folder, counts, options.loaded, options.seed, options.at_a_time, options.round
+        ),
         "recovery": lambda: measure_recovery(folder),
         "memory": lambda: measure_memory(folder, "confluent", options.events),
     }

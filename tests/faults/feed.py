@@ -5,8 +5,11 @@ import random
 import threading
 from zlib import crc32
 
+import numpy as np
 from confluent_kafka import Producer
 
+from streamer.engine.commands import Adopt, Curve, Freeze, Reset, Thaw, encode_command
+from streamer.engine.routing import partition_of
 from tests.harness import QUICK, unique_name
 
 PARTITIONS = 4
@@ -23,7 +26,13 @@ SHAPES = {
     "routed": {"input": _SCATTERED},
     "joined": {"input": _KEYED, "reference": _REFERENCE},
     "merged": {"input": _SCATTERED, "reference": _REFERENCE},
+    "commanded": {"input": _KEYED},
+    "pooled": {"input": _KEYED, "model": {"pool": True}},
+    "pooled and joined": {"input": _SCATTERED, "reference": _REFERENCE, "model": {"pool": True}},
 }
+COMMANDED = ("commanded", "pooled", "pooled and joined")
+"""In these shapes an operator keeps setting, freezing, thawing, rolling back and resetting sensors."""
+CROWD = 5000
 
 
 class Feed:
@@ -31,6 +40,7 @@ class Feed:
 
     def __init__(self, bootstrap, name, shape, seed):
         self._bootstrap, self._name, self._shape = bootstrap, name, SHAPES[shape]
+        self._commanded = shape in COMMANDED
         self._random = random.Random(seed)
         self._producer = self._connect({"enable.idempotence": True})
         self._partitions = PARTITIONS
@@ -88,6 +98,15 @@ class Feed:
         for number in range(count):
             self._send_reading(self._producer, f"stranger-{number}", number, 1.0)
 
+    def send_crowd(self, count):
+        """This many readings from other sensors, which all become visible at one moment."""
+        producer = self.transaction({"queue.buffering.max.messages": 0, "linger.ms": 50})
+        with self._lock:
+            for row in range(count):
+                level = self._random.uniform(10, 90)
+                self._send_reading(producer, f"crowd-{row % CROWD}", row % CROWD, level, row // CROWD)
+            producer.commit_transaction(120)
+
     def _step(self, producer):
         with self._lock:
             level = self._random.uniform(10, 90)
@@ -99,13 +118,35 @@ class Feed:
             self._levels.append(level)
             if "reference" in self._shape and len(self._levels) % STEPS_A_PERIOD == 0:
                 self._send_references(producer)
+            if self._commanded and self._random.random() < 0.5:
+                self._send_command(producer)
             producer.poll(0)
 
-    def _send_reading(self, producer, sensor, number, level):
+    def _send_command(self, producer):
+        sensor, slope = self._random.choice(SENSORS), self._random.uniform(0.5, 1)
+        curve = Curve(sensor, [0.0, slope, -0.3 * slope])
+        earlier = Curve(sensor, curve.mean, (np.eye(3) / 100).tolist(), 1.0, 20, self.next_time - 9 * STEP_MS)
+        commands = [Adopt([curve], "set"), Adopt([earlier], "rollback"), Freeze([sensor]), Reset(sensor)]
+        command = self._random.choice([*commands, Thaw(SENSORS)])
+        producer.produce(
+            f"{self._name}.commands", encode_command(command), None, partition_of(sensor, PARTITIONS)
+        )
+
+    def _send_reading(self, producer, sensor, number, level, delay_ms=0):
         heat = self._random.gauss(20, 5)
         x = (1 + number % 7 / 10) * level + 0.3 * heat + self._random.gauss(0, 1)
-        reading = {"id": sensor, "site": SITES[number % 3 % 2], "time": self.next_time, "x": x, "heat": heat}
-        if "reference" not in self._shape and self._random.random() < 0.7:
+        reading = {
+            "id": sensor,
+            "site": SITES[number % 3 % 2],
+            "time": self.next_time + delay_ms,
+            "x": x,
+            "heat": heat,
+        }
+        # In a pool, a third of the sensors never see a reference.
+        borrows = "model" in self._shape and number % 3 == 2
+        if borrows:
+            reading["site"] = "afield"
+        elif "reference" not in self._shape and self._random.random() < 0.7:
             reading["y"] = level
         key, partition = sensor, crc32(sensor.encode()) % self._partitions
         if "key" in self._shape["input"]:

@@ -11,8 +11,10 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 from streamer.cli import main
+from streamer.settings import load_settings
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__, "tests.faults.preloaded"])
@@ -23,8 +25,9 @@ _lock = threading.Lock()
 class Forked:
     """As much of `subprocess.Popen` as a `Worker` uses."""
 
-    def __init__(self, arguments, log, env):
-        self._process = _forks.Process(target=_run, args=(arguments, log, env), daemon=True)
+    def __init__(self, arguments, log, env, mutate=None):
+        """`mutate` is called in the new process, with its settings, before the command runs."""
+        self._process = _forks.Process(target=_run, args=(arguments, log, env, mutate), daemon=True)
         with _lock:
             self._process.start()
 
@@ -55,10 +58,12 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(arguments, log, env):
+def _run(arguments, log, env, mutate):
     os.environ.update(env)
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     faulthandler.enable()
+    if mutate:
+        mutate(load_settings(Path(arguments[1])))
     sys.exit(main(arguments))

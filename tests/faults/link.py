@@ -4,8 +4,10 @@ Faults at random times mostly find a worker idle. With this they find it at a na
 transaction or a restore, and the worker needs no hook for it.
 """
 
+import math
 import socket
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -87,6 +89,13 @@ class Link:
         self._trap = None
         self._traps = []
         self._in_transaction = False
+        self.last_in_transaction = time.monotonic()
+        self.bytes_per_second = math.inf
+        """Towards the brokers, on each connection."""
+        self.delay = 0.0
+        """Of each request, in seconds."""
+        self.refused = None
+        """A topic to which no write gets through."""
         self._down = False
         self._sockets = set()
         self._listeners = []
@@ -150,6 +159,11 @@ class Link:
         opening = request in TRANSACTIONAL and not self._in_transaction
         if request in (*TRANSACTIONAL, END_TRANSACTION, INIT_PRODUCER_ID):
             self._in_transaction = request in TRANSACTIONAL
+            self.last_in_transaction = time.monotonic()
+        if seconds := self.delay + len(frame) / self.bytes_per_second:
+            time.sleep(seconds)
+        if request == ADD_PARTITIONS and self.refused and self.refused.encode() in frame:
+            return None
         return self._pass(connection, frame, request, answered=False, opening=opening)
 
     def _answer(self, connection, frame):

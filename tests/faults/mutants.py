@@ -1,16 +1,14 @@
-"""`python -m tests.faults.mutants SAFEGUARD run CONFIG`: the worker with one safeguard taken out."""
+"""Workers with one safeguard taken out, each with the events that are sure to expose it."""
 
-import sys
-from pathlib import Path
+import time
 
 from confluent_kafka import TopicPartition
 
-from streamer.backends.kafka import restore, session
-from streamer.backends.kafka.clients.confluent import ConfluentWriter
+from streamer.backends.kafka import restore
+from streamer.backends.kafka.clients.confluent import ConfluentClient, ConfluentWriter
 from streamer.backends.kafka.clients.kafka_python import PythonWriter
 from streamer.backends.kafka.log import read_range
-from streamer.cli import main
-from streamer.settings import load_settings
+from tests.faults.faults import begin_in_state, restart
 from tests.harness import reader
 
 
@@ -26,6 +24,13 @@ def remove_fencing(settings):
         writer.advance = advance
 
 
+def commit_after_another_has_done_the_same_work(trial):
+    held = _hold_a_transaction_with_readings(trial, "before the first write")
+    with trial.stalled("a"):
+        trial.advances()
+    _let_it_commit(trial, held)
+
+
 def remove_restore_target(settings):
     """A restore ends where a reader of committed data is told that the log ends."""
 
@@ -38,18 +43,49 @@ def remove_restore_target(settings):
     restore.read_to_end = read_to_stable_end
 
 
+def restore_behind_an_open_transaction(trial):
+    intruder = begin_in_state(trial)
+    trial.advances()
+    restart(trial, "a")
+    trial.advances()  # A sound worker would wait here for ever.
+    intruder.abort_transaction(60)
+
+
 def remove_wait_for_earlier_owners(_):
     """A restore begins although the last owner's offsets are accepted and its commit may yet come."""
-    assert session.await_earlier_owners
-    session.await_earlier_owners = lambda client, places, _: client.committed(places)
+    assert ConfluentClient.settled
+    ConfluentClient.settled = ConfluentClient.committed
 
 
-SAFEGUARDS = {
-    "fencing": remove_fencing,
-    "restore target": remove_restore_target,
-    "wait for earlier owners": remove_wait_for_earlier_owners,
+def commit_after_another_has_restored(trial):
+    """The worker must linger, so that its state leaves only after its offsets have been accepted."""
+    held = _hold_a_transaction_with_readings(trial, "before the state")
+    restores = trial.workers["b"].log.count("restored")
+    with trial.stalled("a"):
+        trial.wait_for(lambda: trial.workers["b"].log.count("restored") > restores, "the other to restore")
+    _let_it_commit(trial, held)
+
+
+def _hold_a_transaction_with_readings(trial, moment):
+    """Let worker "a" go quiet first, since a transaction with no readings could be repeated harmlessly."""
+    trial.feed.stop()
+    trial.feed.send(0)
+    trial.catches_up()
+    link = trial.link("a")
+    trial.wait_for(lambda: time.monotonic() - link.last_in_transaction > 5, "the worker to go quiet")
+    trap = link.trap(moment)
+    trial.feed.start()
+    return trial.sprung(trap)
+
+
+def _let_it_commit(trial, held):
+    committed = trial.link("a").trap("after the commit").release()
+    held.release()
+    trial.sprung(committed)
+
+
+MUTANTS = {
+    "fencing": (remove_fencing, commit_after_another_has_done_the_same_work),
+    "restore target": (remove_restore_target, restore_behind_an_open_transaction),
+    "wait for earlier owners": (remove_wait_for_earlier_owners, commit_after_another_has_restored),
 }
-
-if __name__ == "__main__":
-    SAFEGUARDS[sys.argv.pop(1)](load_settings(Path(sys.argv[2])))
-    sys.exit(main())

@@ -1,43 +1,54 @@
-"""The one judge of every fault: what was committed equals an undisturbed replay, bit for bit.
+"""The one judge of every fault: what was committed equals an undisturbed run, bit for bit.
 
-It reads only topics, as a consumer with `read_committed` would.
+It reads only topics, as a consumer with `read_committed` would. The undisturbed run is a fresh
+`Partition` that is given the same input, with no checkpoint, restore or transaction.
 """
 
 import json
 from collections import Counter, defaultdict
 from itertools import groupby
 
-from streamer.backends.sqlite import SqliteStore
-from streamer.engine.calibrator import Calibrator
-from streamer.engine.checkpoint import POSTERIOR
+from streamer.backends.kafka.progress import ADVANCE, NAMES, Progress
+from streamer.backends.kafka.split_keys import NEW_KEYS
+from streamer.engine.partition import Partition, References
 from streamer.engine.routing import unpack
-from streamer.formats.encode import prediction_values
+from streamer.formats.decoding import decoder_for
+from streamer.formats.output import calibration_values, encoder_for
 from streamer.settings import load_settings
-from tests.harness import partition_count, read_json, read_topic, unique_name
-from tests.support import streamer
+from tests.harness import partition_count, read_json, read_topic
 
 
 class Difference(AssertionError):
     """Something was lost, doubled or changed."""
 
 
-def judge(bootstrap, config):
-    """Return how many predictions were compared."""
-    settings = load_settings(config)
+def judge(bootstrap, config, *, commanded=False):
+    """Return how many predictions were compared. With `commanded`, the state topic must not be compacted."""
+    settings = load_settings(config).with_lists({})
     inputs = read_topic(bootstrap, settings.kafka.input_topic)
     references = read_topic(bootstrap, settings.reference.topic) if settings.reference else []
-    readings = [json.loads(message.value()) for message in inputs if _usable(message)]
+    count = partition_count(bootstrap, f"{settings.name}.state")
     if settings.routed:
-        log = _by_partition(read_topic(bootstrap, f"{settings.name}.events"))
-        values = [json.loads(message.value()) for message in references if _usable(message)]
-        _check_routed(log, readings, values, partition_count(bootstrap, f"{settings.name}.events"))
-        predictions, records = _replay_log(settings, log)
+        logs = _by_partition(read_topic(bootstrap, f"{settings.name}.events"))
+        _check_routed(logs, _records(inputs), _records(references), count)
     else:
-        file = config.with_name(unique_name() + ".jsonl")
-        file.write_text("".join(json.dumps(reading | {"key": reading["id"]}) + "\n" for reading in readings))
-        predictions, records = replay_file(config, file)
-    assert len(predictions) == len(readings) > 0
-    check_results(bootstrap, settings.name, predictions, records)
+        # Without commands, keys are independent, so where they lie does not matter. They may have moved.
+        logs = _by_partition(inputs) if commanded else {0: inputs}
+    if commanded:
+        logs = _with_commands(bootstrap, settings.name, logs)
+    partitions = [Partition(settings, number, count) for number in logs]
+    predictions, calibrations = [], []
+    for partition in partitions:
+        for batch in _batches(settings, logs[partition.number]):
+            partition.apply(batch)
+        published = published_by(settings, partition.flush("later"))
+        predictions += published[0]
+        calibrations += published[1]
+    assert len(predictions) == sum(map(_usable, inputs)) > 0
+    assert any(json.loads(prediction)["n"] for prediction in predictions), "nothing was ever learned"
+    check_results(bootstrap, settings, predictions, partitions)
+    committed = [each.value() for each in read_topic(bootstrap, f"{settings.name}.calibrations")]
+    _same("calibration records", _by_key(committed), _by_key(calibrations))
     rejects = read_json(bootstrap, f"{settings.name}.rejected")
     _same(
         "rejects",
@@ -47,34 +58,92 @@ def judge(bootstrap, config):
     return len(predictions)
 
 
-def replay_file(config, file):
-    """The predictions and the state of `streamer replay`."""
-    database = config.with_name(unique_name() + ".db")
-    predictions = streamer("replay", config, file, "--state", database).stdout.encode().splitlines()
-    with SqliteStore(database) as store:
-        return predictions, [record for records in store.read() for record in records]
+def published_by(settings, effects):
+    """The predictions and the calibration records in these effects, as messages."""
+    encoder, predictions, calibrations = encoder_for(settings), [], []
+    for readings, targets, _ in effects.predicted:
+        answers = {name: (each.rows, each.predictions) for name, each in targets.items()}
+        predictions += encoder.messages(readings, answers).values
+    for target, keys, terms, records in effects.calibrations:
+        calibrations += calibration_values(keys, records, terms, target)
+    return predictions, calibrations
 
 
-def check_results(bootstrap, name, predictions, records):
-    committed = read_topic(bootstrap, f"{name}.predictions")
+def check_results(bootstrap, settings, predictions, partitions):
+    """The committed predictions are these, and the committed state restores to that of these partitions."""
+    committed = read_topic(bootstrap, f"{settings.name}.predictions")
     _same("predictions", _by_key(message.value() for message in committed), _by_key(predictions))
-    state = {(m.partition(), m.key()): m.value() for m in read_topic(bootstrap, f"{name}.state")}
-    _same("posteriors", _posteriors((key, value) for (_, key), value in state.items()), _posteriors(records))
+    stored = _by_partition(read_topic(bootstrap, f"{settings.name}.state")).values()
+    restored = [restore(settings, [(each.key(), each.value()) for each in log]) for log in stored]
+    _same("posteriors", posteriors(restored), posteriors(partitions))
+
+
+def restore(settings, records):
+    partition = Partition(settings)
+    partition.restore(records)
+    partition.finish_restore()
+    return partition
+
+
+def posteriors(partitions):
+    """A list of rows for each key, so that a posterior found in two partitions is a difference."""
+    found = defaultdict(list)
+    for partition in partitions:
+        for target, calibrator in partition.calibrators.items():
+            rows = calibrator.posteriors.dump(calibrator.bank.find(list(calibrator.slots)))
+            for key, row in zip(calibrator.slots, rows, strict=True):
+                found[target, key].append(row)
+    return found
 
 
 def _usable(message):
     return b"unusable" not in message.value()
 
 
+def _records(messages):
+    return [json.loads(message.value()) for message in messages if _usable(message)]
+
+
 def _by_partition(messages):
-    return [[each.value() for each in group] for _, group in groupby(messages, lambda each: each.partition())]
+    return {number: list(group) for number, group in groupby(messages, lambda each: each.partition())}
 
 
-def _check_routed(log, readings, references, partitions):
+def _with_commands(bootstrap, name, logs):
+    """Each partition's input with its commands among it, in the order that its transactions took them.
+
+    The progress records give that order. They are only a hint: a wrong one makes the results differ.
+    """
+    commands, merged = _by_partition(read_topic(bootstrap, f"{name}.commands")), {}
+    for number, state in _by_partition(read_topic(bootstrap, f"{name}.state")).items():
+        queues, latest, merged[number] = [commands.get(number, [])[::-1], logs.get(number, [])[::-1]], {}, []
+        for record in (each for each in state if each.key() in NAMES):
+            latest[record.key()] = record.value()
+            if record.key() == ADVANCE:
+                reached = Progress.stored(latest).offsets
+                for queue in queues:
+                    while queue and queue[-1].offset() < reached[queue[-1].topic(), number]:
+                        merged[number].append(queue.pop())
+    return merged
+
+
+def _batches(settings, messages):
+    decoder = decoder_for(settings)
+    for topic, group in groupby(messages, lambda each: each.topic()):
+        keys, values = zip(*((each.key(), each.value()) for each in group), strict=True)
+        if topic == f"{settings.name}.commands":
+            yield from (value for key, value in zip(keys, values, strict=True) if key != NEW_KEYS)
+        elif topic == f"{settings.name}.events":
+            for readings, arrival_ms in unpack(values):
+                yield readings if arrival_ms is None else References(readings, arrival_ms)
+        else:
+            yield decoder.decode(values, keys, list)
+
+
+def _check_routed(logs, readings, references, partitions):
     """Each reading is in the log once, and each reference once in every partition."""
     routed_readings, routed_references = Counter(), Counter()
-    for values in log:
-        for columns, arrival_ms in unpack(values):
+    for log in logs.values():
+        for columns, arrival_ms in unpack([message.value() for message in log]):
             time, y = columns.time.tolist(), [None if y != y else y for y in columns.y.tolist()]
             if arrival_ms is None:
                 routed_readings.update(zip(columns.keys, time, y, *columns.x.T.tolist(), strict=True))
@@ -86,43 +155,20 @@ def _check_routed(log, readings, references, partitions):
     _same("routed references", routed_references, sent)
 
 
-def _replay_log(settings, log):
-    predictions, records = [], []
-    for values in log:
-        calibrator = Calibrator(settings)
-        for columns, arrival_ms in unpack(values):
-            if arrival_ms is None:
-                predictions += prediction_values(columns, calibrator.process(columns))
-            else:
-                calibrator.accept_references(columns, arrival_ms)
-        records += calibrator.checkpoint()
-    assert any(json.loads(prediction)["n"] for prediction in predictions), "nothing was ever learned"
-    return predictions, records
-
-
-def _by_key(predictions):
+def _by_key(messages):
     """Numbered within each key, since only a key's own order is promised."""
     counts, numbered = Counter(), {}
-    for prediction in predictions:
-        key = json.loads(prediction)["key"]
+    for message in messages:
+        key = message.split(b'"', 4)[3]  # The value of the first field, which is "key".
         counts[key] += 1
-        numbered[key, counts[key]] = prediction
+        numbered[key, counts[key]] = message
     return numbered
-
-
-def _posteriors(records):
-    """A list for each key, so that a posterior found in two partitions is a difference."""
-    found = defaultdict(list)
-    for name, value in records:
-        if name.startswith(POSTERIOR) and value is not None:
-            found[name].append(value)
-    return found
 
 
 def _same(what, committed, expected):
     if wrong := [key for key in expected | committed if committed.get(key) != expected.get(key)]:
         raise Difference(
             f"{len(wrong)} {what} differ ({len(committed)} committed, {len(expected)} expected), first "
-            f"{wrong[0]}:\ncommitted {committed.get(wrong[0])!r:.300}\n"
-            f" expected {expected.get(wrong[0])!r:.300}"
+            f"{wrong[0]}:\ncommitted {committed.get(wrong[0])!r:.400}\n"
+            f" expected {expected.get(wrong[0])!r:.400}"
         )

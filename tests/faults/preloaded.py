@@ -2,9 +2,8 @@
 
 import streamer.backends.kafka.clients.confluent
 import streamer.backends.kafka.clients.kafka_python
-import streamer.backends.kafka.worker  # noqa: F401
-from streamer.formats.encode import prediction_values
-from tests.calibrators import make_settings, readings, restored
+import streamer.cli.actions  # noqa: F401
+from streamer.backends.kafka.worker import warm_up
+from streamer.settings import Settings
 
-_reading = readings("sensor", [0], [1], [1])
-prediction_values(_reading, restored(make_settings(), []).process(_reading))
+warm_up(Settings(name="preloaded", reference={}))

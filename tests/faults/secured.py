@@ -1,4 +1,4 @@
-"""A broker with a SASL/SCRAM listener and a mutual-TLS one, and the certificates for them."""
+"""A broker such as a provider runs: with SASL/SCRAM, mutual TLS and a policy on topics."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.broker import Cluster
+from tests.broker import Cluster, kafka_jars
 from tests.support import unavailable
 
 USER, PASSWORD = "calibrator", "correct-horse-battery"
@@ -58,7 +58,12 @@ def secured_broker(folder):
         "listener.name.mutual.ssl.client.auth": "required",
     }
     user = ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"]
-    with Cluster(1, properties, listeners, user) as cluster:
+    if not shutil.which("javac"):
+        unavailable("this test compiles a topic policy: install a JDK")
+    policy = Path(__file__).with_name("ManagedLimits.java")
+    subprocess.run(["javac", "-proc:none", "-cp", f"{kafka_jars()}/*", "-d", folder, policy], check=True)
+    properties["create.topic.policy.class.name"] = policy.stem
+    with Cluster(1, properties, listeners, user, plugins=[folder]) as cluster:
         yield Secured(cluster, folder)
 
 

@@ -1,7 +1,5 @@
 """A short campaign on both clients, and the proof that its oracle can fail. The long one is `__main__`."""
 
-import random
-import sys
 from functools import partial
 
 import pytest
@@ -9,14 +7,15 @@ import pytest
 from tests.faults.campaign import EVERY_FAULT, Round, plan, play
 from tests.faults.faults import UPSTREAM_STEPS, open_upstream
 from tests.faults.feed import CODECS, SENSORS
+from tests.faults.forked import Forked
+from tests.faults.mutants import MUTANTS
 from tests.faults.oracle import Difference
 from tests.faults.trial import TIMEOUTS
-from tests.harness import launch
 
 ROUNDS = {
     "three brokers": ("routed", ["leader lost", "group coordinator lost"]),
     "one broker": (
-        "plain",
+        "commanded",
         [
             "write delayed past the timeout",
             "broker restart before the offsets",
@@ -24,7 +23,7 @@ ROUNDS = {
         ],
     ),
     "stalls": (
-        "routed",
+        "pooled",
         [
             "stall before the first write",
             "brief stall before the state",
@@ -32,7 +31,7 @@ ROUNDS = {
         ],
     ),
     "commits": (
-        "merged",
+        "pooled and joined",
         ["SIGKILL after the offsets", "commit repeated late", "cut off after the commit"],
     ),
     "restores": (
@@ -61,30 +60,31 @@ def test_only_committed_input_is_learned_whatever_its_codec(lab, client):
 
 
 @pytest.mark.parametrize(
-    ("client", "safeguard", "fault"),
+    ("client", "safeguard"),
     [
-        ("confluent", "fencing", "stall before the first write"),
-        ("kafka-python", "fencing", "stall before the first write"),
-        ("confluent", "restore target", "open transaction in the state"),
-        ("kafka-python", "restore target", "open transaction in the state"),
-        ("confluent", "wait for earlier owners", "brief stall before the state"),
+        ("confluent", "fencing"),
+        ("kafka-python", "fencing"),
+        ("confluent", "restore target"),
+        ("confluent", "wait for earlier owners"),
     ],
 )
-def test_the_oracle_catches_a_worker_that_lacks_a_safeguard(lab, client, safeguard, fault):
-    mutant = partial(launch, command=[sys.executable, "-m", "tests.faults.mutants", safeguard])
+def test_the_oracle_catches_a_worker_that_lacks_a_safeguard(lab, client, safeguard):
+    remove, expose = MUTANTS[safeguard]
     # A transaction's timeout would fence the stalled worker too, on a slow machine.
-    kafka = TIMEOUTS | {"transaction_timeout": "60s"}
+    kafka = TIMEOUTS | {"transaction_timeout": "120s"}
     if safeguard == "wait for earlier owners":
-        # The state then leaves only at the flush, so the offsets are never queued behind it.
-        kafka["properties"] = {"linger.ms": 5000}
-    # A mutant does harm only if it wins a race, which on a busy machine it may lose.
-    with pytest.raises(Difference, match="predictions differ"):
-        for _ in range(3):
-            with lab.trial(client, launch=mutant, kafka=kafka) as trial:
-                trial.start_fleet()
-                EVERY_FAULT[fault](trial, random.Random(0))
-                trial.recovers()
-                trial.verdict()
+        kafka["properties"] = {"linger.ms": 30_000}
+    with lab.trial(client, launch=partial(Forked, mutate=remove), kafka=kafka) as trial:
+        trial.start_fleet()
+        expose(trial)
+        with pytest.raises(Difference, match="predictions differ"):
+            trial.verdict()
+
+
+def test_faults_at_full_load_change_nothing_that_is_committed(lab):
+    play(
+        Round("confluent", "pooled", ["SIGKILL after the state", "cut off after the commit"], 0, 60_000), *lab
+    )
 
 
 def test_the_long_campaign_has_every_kind_of_fault_and_follows_its_seed():

@@ -9,11 +9,13 @@ from itertools import cycle
 import numpy as np
 import pytest
 
+from streamer.backends.sqlite import SqliteStore
+from streamer.backends.store import load
 from streamer.formats.files import read_file, reading_messages
 from streamer.formats.layout import Layout
 from streamer.settings import load_settings
 from tests.faults.faults import restart
-from tests.faults.oracle import check_results, replay_file
+from tests.faults.oracle import check_results
 from tests.harness import produce
 from tests.support import ROOT, STREAMER, shared, streamer
 
@@ -41,9 +43,11 @@ def test_ozone_sensors_sent_through_kafka_come_out_as_replay_has_them(lab, clien
                 kill_at(trial, trap)
         assert send.returncode == 0
         trial.finish()
-        predictions, records = replay_file(trial.config, path)
+        database, settings = trial.folder / "state.db", load_settings(trial.config).with_lists({})
+        predictions = streamer("replay", trial.config, path, "--state", database).stdout.encode().splitlines()
         assert len(predictions) == 54_782  # The rows that have all three features.
-        check_results(lab.bootstrap, trial.name, predictions, records)
+        with SqliteStore(database) as store:
+            check_results(lab.bootstrap, settings, predictions, [load(settings, store)])
 
 
 def by_day(path, layout):

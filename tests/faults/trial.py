@@ -8,7 +8,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from tests.faults.feed import PARTITIONS, SENSORS, SHAPES, SITES, Feed
+from tests.faults.feed import COMMANDED, PARTITIONS, SENSORS, SHAPES, SITES, Feed
 from tests.faults.link import Link
 from tests.faults.oracle import judge
 from tests.harness import (
@@ -45,15 +45,18 @@ class Trial:
     cluster = None
     """Set where the brokers are the trial's own, to harm."""
 
-    def __init__(self, bootstrap, folder, client, shape="plain", seed=0, *, launch=launch, **sections):
+    def __init__(
+        self, bootstrap, folder, client, shape="plain", seed=0, *, launch=launch, prefix="test", **sections
+    ):
         """`sections` of the configuration replace those of the shape."""
-        self.bootstrap, self.name, self._launch = bootstrap, unique_name(), launch
+        self.bootstrap, self.name, self._launch = bootstrap, unique_name(prefix), launch
         self.workers, self.links = {}, {}
         self.feed = Feed(bootstrap, self.name, shape, seed)
         self.folder = Path(folder, self.name)
         self.folder.mkdir()
         sections = SHAPES[shape] | {"kafka": TIMEOUTS} | sections
         sections["kafka"] = sections["kafka"] | {"client": client}
+        self._commanded = shape in COMMANDED
         self._joined = "reference" in sections
         if self._joined:
             sections["reference"] = sections["reference"] | {"topic": self.topic("reference")}
@@ -66,6 +69,11 @@ class Trial:
         create_topic(self.bootstrap, self.topic("in"), PARTITIONS)
         if self._joined:
             create_topic(self.bootstrap, self.topic("reference"), len(SITES))
+        if self._commanded:
+            create_topic(self.bootstrap, self.topic("commands"), PARTITIONS, {"retention.ms": "-1"})
+            # The oracle needs every progress record, to know where the commands fell among the readings.
+            whole = {"cleanup.policy": "compact", "min.compaction.lag.ms": "86400000"}
+            create_topic(self.bootstrap, self.topic("state"), PARTITIONS, whole)
         return self
 
     def __exit__(self, _, error, __):
@@ -193,7 +201,7 @@ class Trial:
             self._output = self._cleanup.enter_context(reader(self.bootstrap))
             self._output.assign([TopicPartition(topic, each, OFFSET_BEGINNING) for each in range(count)])
         for message in self._output.consume(100_000, 0.02) if self._output is not None else ():
-            if not message.error():
+            if not message.error() and message.key().startswith(b"sensor-"):
                 prediction = json.loads(message.value())
                 self._newest[prediction["key"]] = prediction["time"]
         return {sensor for sensor in SENSORS if self._newest[sensor] >= since}
@@ -208,4 +216,4 @@ class Trial:
 
     def verdict(self):
         self.finish()
-        return judge(self.bootstrap, self.config)
+        return judge(self.bootstrap, self.config, commanded=self._commanded)

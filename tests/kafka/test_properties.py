@@ -68,3 +68,22 @@ def test_kafka_python_gets_the_same_properties_under_its_own_names_and_types(loa
     }
     assert options_for(KafkaAdminClient, properties) == security
     assert options_for(KafkaProducer, properties) == security | {"linger_ms": 7}
+
+
+def test_a_property_can_be_read_from_a_file(load, tmp_path, monkeypatch):
+    (tmp_path / "password").write_text("hunter2\n")
+    assert load('sasl.password = { file = "password" }').kafka.properties == {"sasl.password": "hunter2"}
+    monkeypatch.setenv("STREAMER_KAFKA__PROPERTIES__SASL_PASSWORD__FILE", str(tmp_path / "password"))
+    assert load("").kafka.properties == {"sasl.password": "hunter2"}
+    with pytest.raises(ConfigurationError, match="cannot read absent"):
+        load('ssl.key.password = { file = "absent" }')
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [("INPUT_TOPIC", '["north", "so uth"]', "a list of names"), ("START", "yesterday", '"latest" or a time')],
+)
+def test_a_bad_topic_or_start_is_explained(load, monkeypatch, name, text, cause):
+    monkeypatch.setenv(f"STREAMER_KAFKA__{name}", text)
+    with pytest.raises(ConfigurationError, match=cause):
+        load("")

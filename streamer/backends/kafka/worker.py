@@ -29,6 +29,7 @@ from streamer.errors import StreamerError
 from streamer.formats.columns import Readings
 from streamer.formats.json_rows import json_values
 from streamer.formats.output import prediction_columns
+from streamer.monitor import monitoring
 from streamer.runtime.loop import Loop
 from streamer.runtime.ports import Fault, Observer
 from streamer.runtime.signals import stopped_by_signals
@@ -40,8 +41,6 @@ _FIRST_CONNECTION_SECONDS = 25.0
 
 
 def run(settings: Settings, drain: bool) -> None:
-    from streamer.monitor import monitoring
-
     # A transaction holds some 100,000 short-lived objects and no cycles: collecting among them is waste.
     gc.freeze()
     gc.set_threshold(500_000)

@@ -1,0 +1,37 @@
+"""A worker whose transactions are too large for its link, or cannot commit at all."""
+
+import urllib.error
+import urllib.request
+
+from tests.support import free_port
+
+
+def test_a_worker_gets_through_a_backlog_on_a_link_far_too_slow_for_its_first_transactions(lab, client):
+    with lab.trial(client, kafka={"transaction_timeout": "1s"}) as trial:
+        trial.feed.send_strangers(1000)
+        trial.feed.send(30)
+        trial.link("a").bytes_per_second, trial.link("a").delay = 12_500, 0.05
+        trial.start("a")
+        trial.catches_up()
+        trial.verdict()
+
+
+def test_a_worker_that_cannot_commit_is_unhealthy_and_says_why_until_it_can(lab):
+    def health():
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/healthz", timeout=10):
+                return "ok"
+        except urllib.error.HTTPError as error:
+            return error.read().decode()
+        except OSError:
+            return ""
+
+    with lab.trial("confluent", kafka={"transaction_timeout": "1s"}) as trial:
+        port, trial.link("a").refused = free_port(), trial.topic("predictions")
+        trial.feed.send(20)
+        trial.start("a", env={"STREAMER_HTTP__PORT": str(port), "STREAMER_HTTP__STUCK_AFTER": "8s"})
+        trial.wait_for(lambda: "cannot commit about" in health(), "the worker to be unhealthy")
+        trial.link("a").refused = None
+        trial.catches_up()
+        trial.wait_for(lambda: health() == "ok", "the worker to be healthy")
+        trial.verdict()
