@@ -2,6 +2,7 @@ import pytest
 
 from streamer.errors import ConfigurationError
 from streamer.settings import load_settings
+from streamer.settings.section import Secret, Section, config_folder
 from tests.support import streamer
 
 
@@ -40,6 +41,13 @@ def test_the_environment_overrides_one_key_and_leaves_its_neighbours(load, monke
         ('name = "n"\n[reference]\nsite = "a"\nsite_name = "b"', "only one of"),
         ('name = "n"\n[reference]\nsites = [{key = 1, site = "a"}, {key = 1, site = "b"}]', "same time"),
         ('name = "n"\n[reference]\nsites = "absent.csv"', "cannot read the table"),
+        ('name = "n"\n[input]\nranges = { rh = [0, 1] }', "ranges names rh"),
+        ('name = "n"\n[input]\nwhere = { flag = [] }', "input.where.flag"),
+        ('name = "n"\n[input]\ntarget_std = -1', "standard uncertainty"),
+        ('name = "n"\n[output]\nbatch = true\nformat = "avro"', "batch needs"),
+        ('name = "n"\n[targets.no2]\ndegree = 0', "targets.no2: degree"),
+        ('name = "n"\n[targets.no2]\nfeatures = ["no2"]', "both the target and a feature"),
+        ('name = "n"\n[targets."a/b"]', "targets.a/b"),
     ],
 )
 def test_a_wrong_configuration_is_refused_naming_the_cause(load, text, cause):
@@ -69,3 +77,19 @@ def test_a_variable_for_a_misspelled_section_is_refused(load, monkeypatch):
     monkeypatch.setenv("STREAMER_MODLE__DEGREE", "2")
     with pytest.raises(ConfigurationError, match="STREAMER_MODLE__DEGREE"):
         load('name = "a"')
+
+
+def test_a_secret_may_come_from_a_file_beside_the_configuration_and_is_never_printed(tmp_path):
+    class Login(Section):
+        password: Secret
+
+    (tmp_path / "password").write_text("hunter2\n")
+    folder = config_folder.set(tmp_path)
+    try:
+        logins = Login(password={"file": "password"}), Login(password="hunter2")
+        with pytest.raises(ValueError, match="cannot read absent"):
+            Login(password={"file": "absent"})
+    finally:
+        config_folder.reset(folder)
+    assert [login.password.get_secret_value() for login in logins] == ["hunter2"] * 2
+    assert "hunter2" not in repr(logins) + logins[0].model_dump_json()

@@ -1,14 +1,14 @@
 """A configuration that does not fit a file is one error, and not a reject for every row."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from streamer.errors import ConfigurationError
-from streamer.formats.columns import Decoded
+from streamer.formats.columns import Decoded, Floats, Readings
 from streamer.formats.layout import Layout
 from streamer.formats.records import RecordReader
 from streamer.formats.table import Table
@@ -44,18 +44,50 @@ def checked_for_fit(batches: Iterator[Batch], layout: Layout, live: bool) -> Ite
             break
     if not any(batch.decoded.readings for batch in held):
         _refuse_misfit([batch for batch in held if not batch.decoded.unterminated], layout)
-    readings = 0
-    learns_here = layout.references or not layout.time_required
-    untaught = {target.name: target.truth for target in layout.targets if learns_here}
+    unseen, any_readings = _expected(layout), layout.references
     for batch in chain(held, batches):
-        readings += len(batch.decoded.readings)
-        for name in list(untaught):
-            if not np.isnan(batch.decoded.readings.of_target(name)[1].y).all():
-                del untaught[name]
+        readings = batch.decoded.readings
+        any_readings = any_readings or bool(readings)
+        unseen = [each for each in unseen if not each.is_in(readings.of_target(each.target)[1])]
         yield batch
-    for name, field in untaught.items() if readings or layout.references else ():
-        section = f"targets.{name}" if name else layout.section
-        log.warning("no record has a value for %r (%s.target), so none is learned from", field, section)
+    # One lack explains a target's others.
+    for target in layout.targets if any_readings else ():
+        if lack := next((each for each in unseen if each.target == target.name), None):
+            log.warning("no record has %s", lack.description)
+
+
+class _Expected(NamedTuple):
+    """Something whose absence rejects nothing, so that a misspelt name would go unnoticed."""
+
+    target: str
+    is_in: Callable[[Readings], bool]
+    description: str
+
+
+def _expected(layout: Layout) -> list[_Expected]:
+    def any_number(values: Floats | None) -> bool:
+        return values is not None and not np.isnan(values).all()
+
+    expected = []
+    for target in layout.targets:
+        name, section = target.name, f"targets.{target.name}" if target.name else layout.section
+        if target.features:
+            expected.append(_Expected(name, bool, f"a usable value for each of {section}.features"))
+        if layout.time_required and not layout.references:
+            continue
+        lack = f"a value for {target.truth!r} ({section}.target), so none is learned from"
+        expected.append(_Expected(name, lambda readings: any_number(readings.y), lack))
+        if isinstance(target.truth_std, str):
+            lack = f"a value for {target.truth_std!r} ({section}.target_std)"
+            expected.append(_Expected(name, lambda readings: any_number(readings.y_std), lack))
+        if layout.options.kind:
+            lack = f"a value for {layout.options.kind!r} ({layout.section}.kind)"
+            expected.append(
+                _Expected(
+                    name, lambda readings: readings.kind is not None and bool(readings.kind.any()), lack
+                )
+            )
+    return expected
 
 
 def _refuse_misfit(batches: list[Batch], layout: Layout) -> None:

@@ -121,7 +121,7 @@ class Layout:
             longest=1000 * (settings.reference.period + settings.reference.max_delay),
             references=True,
             zone_unknown="timezone" not in own.model_fields_set and settings.input.zone != own.zone,
-            stamp_unknown="stamp" not in settings.reference.model_fields_set and not options.end,
+            stamp_unknown=settings.reference.stamp is None and not options.end,
             default_key=settings.reference.site_name,
         )
 

@@ -1,8 +1,8 @@
 """`[output]`: what a prediction holds, and how it is published."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from streamer.settings.section import NameList, Section
 
@@ -18,3 +18,9 @@ class OutputSettings(Section):
     """Copy the input message's headers: all of them, or those named."""
     timestamp: Literal["now", "source"] = "now"
     """A prediction's Kafka timestamp: when it was written, or that of its input message."""
+
+    @model_validator(mode="after")
+    def _batches_are_json(self) -> Self:
+        if self.batch and self.format != "json":
+            raise ValueError('batch needs format = "json"')
+        return self

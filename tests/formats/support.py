@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from streamer.formats.columns import as_list
 from streamer.formats.decoding import MessageDecoder
 from streamer.formats.files import read_file
 from streamer.formats.layout import Layout
@@ -43,9 +44,23 @@ def rows(*batches):
 
 def bits(*batches):
     """Equal only if every column is, to the sign of a zero."""
-    sites = [site for batch in batches for site in batch.readings.sites or ()]
-    ends = np.concatenate([[], *(batch.readings.end for batch in batches if batch.readings.end is not None)])
-    return repr(rows(*batches)), sites, repr(ends.tolist())
+
+    def described(readings):
+        columns = [readings.keys, readings.time, readings.x, readings.y, readings.y_std]
+        columns += [readings.sites, readings.end, readings.kind]
+        columns += [[plain(value) for value in as_list(kept)] for kept in (readings.kept or {}).values()]
+        for target in (readings.targets or {}).values():
+            usable = target.fault == 0
+            columns += [target.fault, np.where(usable[:, None], target.x, 0), np.where(usable, target.y, 0)]
+        lists = [
+            each.tolist() if isinstance(each, np.ndarray) else each for each in columns if each is not None
+        ]
+        return map(repr, zip(*lists, strict=True))
+
+    def plain(value):
+        return float(value) + 0.0 if type(value) in (int, float) and abs(value) < 2**53 else value
+
+    return [row for batch in batches for row in described(batch.readings)]
 
 
 def reasons(*batches):

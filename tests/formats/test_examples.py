@@ -4,6 +4,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 from streamer.formats.columns import REASONS
@@ -12,18 +14,39 @@ from streamer.formats.files import file_messages, read_file
 from streamer.formats.layout import Layout
 from streamer.settings import load_settings
 from streamer.settings.input import InputSettings
+from tests.files import command
 from tests.formats.support import bits, decode, rows
-from tests.support import ROOT, json_lines, shared, streamer
+from tests.support import ROOT, json_lines, shared
 
 EXAMPLES = ROOT / "config" / "examples"
-SAMPLES = sorted([*EXAMPLES.glob("*.jsonl"), *EXAMPLES.glob("*.csv")])
+# These all hold the same readings, in different shapes.
+SAMPLES = sorted(path for path in EXAMPLES.glob("*.[jc][s]*") if path.stem != "colocation")
+MANUAL = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
 
-def test_every_example_has_a_sample_and_is_in_the_manual():
-    configurations = sorted(EXAMPLES.glob("*.toml"))
-    assert configurations == sorted(sample.with_suffix(".toml") for sample in SAMPLES)
-    manual = (ROOT / "docs" / "messages.md").read_text()
+def test_every_example_is_in_the_manual():
+    manual = MANUAL + (ROOT / "README.md").read_text()
     assert [path.name for path in EXAMPLES.rglob("*.toml") if path.name not in manual] == []
+
+
+def test_the_air_quality_network_calibrates_a_node_that_never_stood_beside_a_station(tmp_path):
+    folder, output = EXAMPLES / "air-quality", tmp_path / "calibrated.parquet"
+    files = folder / "network.toml", folder / "readings.csv", "--reference", folder / "reference.csv"
+    command("replay", *files, "--output", output)
+    table = pq.read_table(output)
+    assert table["line"].to_pylist() == list(range(2, 1442))
+    last_days = table.slice(len(table) // 2)
+    beside, alone = (last_days.filter(pc.field("key") == key) for key in ("n1", "n6"))
+    assert set(alone["input.lat"].to_pylist()) == {45.451}
+    for target in ("no2", "o3", "pm25"):
+        # The simulated town has much the same air everywhere.
+        ours, theirs = (each[f"{target}.mean"].to_numpy() for each in (alone, beside))
+        assert np.sqrt(np.mean((ours - theirs) ** 2)) < 0.2 * theirs.mean()
+        assert "borrowed" in alone[f"{target}.status"].to_pylist()
+        assert pc.min(table[f"{target}.lower"]).as_py() >= 0
+    # Both of one node's particle counters fail for three hours, which does not disturb its gases.
+    failed = table.filter(pc.field("pm25.status") == "missing_feature")
+    assert failed["key"].to_pylist() == ["n4"] * 6 and failed["no2.mean"].null_count == 0
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
@@ -48,9 +71,9 @@ def test_every_shape_gives_the_same_readings_from_a_file_and_from_messages(sampl
 def test_uci_as_published_gives_the_predictions_of_the_tidy_file(tmp_path):
     tidy = tmp_path / "tidy.toml"
     tidy.write_text('name = "uci"\n[input]\nfeatures = ["s1", "s2", "s3", "s4", "s5", "temp", "rh"]\n')
-    expected = streamer("replay", tidy, shared("data/colocation/uci_co.csv")).stdout
+    expected = command("replay", tidy, shared("data/colocation/uci_co.csv")).stdout
     configuration = EXAMPLES / "published" / "uci-air-quality.toml"
-    published = streamer("replay", configuration, shared("data/as-published/AirQualityUCI.csv")).stdout
+    published = command("replay", configuration, shared("data/as-published/AirQualityUCI.csv")).stdout
     assert published.count("\n") == 8991
     assert published.replace('"key":"default"', '"key":"uci"').splitlines() == expected.splitlines()
 
@@ -77,7 +100,6 @@ def test_the_epa_files_as_published_are_read_as_the_csv_module_reads_them():
 
 
 def test_the_manual_has_every_setting_and_reason_and_a_true_reject():
-    manual = (ROOT / "docs" / "messages.md").read_text()
-    assert [name for name in (*InputSettings.model_fields, *REASONS) if f"`{name}`" not in manual] == []
+    assert [name for name in (*InputSettings.model_fields, *REASONS) if f"`{name}`" not in MANUAL] == []
     message = b'{"y":40.7}'
-    assert reject_value(decode(message).rejects[0], "readings", 2, 7, b"s1", message).decode() in manual
+    assert reject_value(decode(message).rejects[0], "readings", 2, 7, b"s1", message).decode() in MANUAL

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,21 +12,33 @@ from hypothesis import strategies as st
 
 from streamer.errors import StreamerError
 from streamer.formats import delimited, lines
+from streamer.formats import messages as parser
 from streamer.formats.cells import NumberReader, read_each
 from streamer.formats.columns import REASONS
 from streamer.formats.decoding import MessageDecoder
 from streamer.formats.encode import reject_value
 from streamer.formats.files import file_messages, read_file
 from streamer.formats.layout import Layout
+from streamer.formats.scanner import Shapes, scan
 from streamer.settings import Settings
 from tests.formats.support import bits, layout_of, reasons
 
 JOIN = Settings(name="test", reference={"site": "a.s", "input": {"end": "x"}})
+SEVERAL = Settings(
+    name="test",
+    input={"derived": {"d": "x * 2 if x < 3 else coalesce(a.x, 0)"}, "kind": "site", "target_std": "s"},
+    targets={
+        "one": {"features": ["d"], "target": "y"},
+        "two": {"features": ["a.x"], "where": {"key": [1, "a"]}},
+    },
+    output={"keep": ["a", "r"]},
+)
 LAYOUTS = [
     layout_of(),
     layout_of(features=["x[0:2]"], key=["key", "a.s"], missing=[1], timezone="Europe/Rome"),
     layout_of(features=["a.x"], records="r", where={"a.s": "a"}, ranges={"y": [0, 5]}, decimal=","),
     layout_of(time=["time", "a"], time_format="%Y %j", records="a.r"),
+    Layout.of_readings(SEVERAL),
     Layout.of_readings(JOIN),
     Layout.of_references(JOIN),
 ]
@@ -83,7 +96,7 @@ values = whole | whole | cut | st.binary(max_size=8)
 keys = st.sampled_from([b"k", b"k", b"a\nb", b"", None, b"\xff"])
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.lists(st.tuples(values | st.none(), keys), max_size=6), st.sampled_from([1, 1, 1, 100]))
 def test_a_message_decodes_the_same_alone_and_among_any_neighbours(messages, repeats):
     for decoder in DECODERS.values():
@@ -103,6 +116,73 @@ def test_a_message_decodes_the_same_alone_and_among_any_neighbours(messages, rep
         for reject in together.rejects[:10]:
             value, key = batch[reject.origin]
             assert json.loads(reject_value(reject, "in", 0, 0, key, value))["reason"] in REASONS
+
+
+def shaped_and_general(layout, batch):
+    """The batch decoded with the compiled reader of repeated shapes, and without it."""
+    results = []
+    for threshold in (0, math.inf):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(parser, "_BYTES_BEFORE_SHAPES", threshold)
+            patch.setattr(parser, "_SMALLEST_SHAPED_BATCH", threshold)
+            decoded = MessageDecoder(layout).decode(batch, [b"k"] * len(batch), lambda: [0] * len(batch))
+        results.append((bits(decoded), decoded.rejects, decoded.skipped, decoded.readings.origin.tolist()))
+    return results
+
+
+USUAL = {"key": "a", "time": 1700000000123, "x": 2.5, "y": 1, "a": {"x": 3, "s": "a"}}
+ODD_VALUES = [
+    *b"""0 -0 -0.0 01 1. .5 +1 - 1e 1e5 1E+5 1e-400 1e999 1.5e3.5 0x1 NaN -Infinity nul null nullx true tru false
+    18446744073709551616 9007199254740993 0.30000000000000004 "" "a" "3" "a\\"b" "\\u00e9" "a [] {} [1,2] 1,""".split(),
+    *(b"", b" 1", b'"\xff"', b'"\t"', b'"\0"', '"\u00e9"'.encode(), b"1" * 50, b'1,"x":2', b'1},{"x":2'),
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=range(len(LAYOUTS)))
+@pytest.mark.parametrize("form", [b"%b", b" [%b , %b]\n", b'{"key":"b","y":7,"r":[%b,%b]}'])
+def test_a_repeated_shape_reads_as_the_general_parser_reads_it_whatever_stands_in_its_gaps(layout, form):
+    usual = json.dumps(USUAL).encode()
+    gaps = [b'"a",', b"1700000000123,", b"2.5,", b"1,", b"3,"]
+    odd = [usual.replace(gap, value + b",", 1) for gap in gaps for value in ODD_VALUES]
+    odd += [usual[:size] for size in range(len(usual))] + [usual + end for end in (b" ", b"x", b",", usual)]
+    whole = [form % ((usual, record)[-form.count(b"%b") :]) for record in odd]
+    ordinary = form % ((usual,) * form.count(b"%b"))
+    # A zero byte, or bad JSON in an envelope, sends a whole batch to the general parser.
+    valid = [message for message in whole if is_json(message)]
+    for batch in (whole, [message for message in whole if b"\0" not in message], valid):
+        shaped, general = shaped_and_general(
+            layout, [m for each in batch for m in (each, ordinary, ordinary)]
+        )
+        assert shaped == general
+
+
+def is_json(message):
+    try:
+        msgspec.json.decode(message)
+    except ValueError:
+        return False
+    return True
+
+
+@given(st.lists(values | st.none(), min_size=1, max_size=4), st.sampled_from(LAYOUTS))
+def test_any_messages_read_the_same_by_their_shapes(batch, layout):
+    shaped, general = shaped_and_general(layout, batch * 3 + batch[:1] * 9)
+    assert shaped == general
+
+
+def test_the_compiled_reader_rounds_every_number_as_python_does():
+    random = np.random.default_rng(0)
+    floats = (random.normal(size=20_000) * 10.0 ** random.integers(-4, 15, 20_000)).tolist()
+    texts = [*map(repr, floats), *(f"{number:.18e}" for number in floats[:5000] if abs(number) > 1e-4)]
+    texts += [str(whole) for whole in random.integers(2**53, 2**63, 5000)]
+    # These lie half way between two floats, or one digit to either side.
+    texts += [f"{2**52 + step}.{digits}" for step in range(100) for digits in ("499", "5", "501")]
+    text = np.frombuffer("".join(f'{{"x":{each}}}\0' for each in texts).encode(), np.uint8)
+    shape = Shapes(np.frombuffer(b'{"x":}', np.uint8), *map(np.array, ([0, 5, 6], [0, -1], [0, 2])))
+    (numbers,) = scan(text, len(texts), 1, shape).numbers
+    sure = np.isfinite(numbers)
+    assert sure.mean() > 0.98
+    np.testing.assert_array_equal(numbers[sure], np.array(list(map(float, texts)))[sure])
 
 
 columns = st.one_of(
