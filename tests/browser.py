@@ -23,6 +23,7 @@ def chromium(width=1360, height=900):
         "--disable-dev-shm-usage",
         "--disable-background-networking",
         "--no-proxy-server",
+        "--blink-settings=primaryHoverType=2,availableHoverTypes=2",  # As if it had a mouse.
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         f"--window-size={width},{height}",
     ):
@@ -31,6 +32,24 @@ def chromium(width=1360, height=900):
         options.add_argument("--no-sandbox")  # Chromium will not start as root without it.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session
+
+
+def resize(session, width, height):
+    """Set the size of the page itself: a window cannot be made as narrow as a phone."""
+    size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    session.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
+def texts(session, selector):
+    """The text of each match. It is read in one script, as a live page may change between two."""
+    script = "return [...document.querySelectorAll(arguments[0])].map(each => each.textContent.trim())"
+    return session.execute_script(script, selector)
+
+
+def in_view(session, selector):
+    script = """const box = document.querySelector(arguments[0]).getBoundingClientRect();
+        return box.height > 0 && box.top >= 0 && box.bottom <= innerHeight"""
+    return session.execute_script(script, selector)
 
 
 def console_errors(session):

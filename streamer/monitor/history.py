@@ -1,4 +1,4 @@
-"""Keys' calibration records, read from the store in the background, since a topic may take a while to scan."""
+"""Keys' calibration records, read from the store in the background, since a topic can be slow to scan."""
 
 import threading
 from collections.abc import Callable, Sequence

@@ -134,7 +134,7 @@ def _own_sensors(monitor: Monitor, query: Query) -> Json:
 
 
 def _index(chunks: list[Sensors]) -> pa.Table:
-    """Each key's name, its `id` among all workers' keys, its place in the `order`, and its `row` in the chunks."""
+    """Each key's name, its `id` in the fleet, its place in the `order`, and its `row` in the chunks."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

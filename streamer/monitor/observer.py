@@ -12,7 +12,6 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from streamer.engine.partition import Partition
-from streamer.errors import StreamerError
 from streamer.monitor.census import Census, take_census
 from streamer.monitor.history import Histories, ReadHistory
 from streamer.monitor.recent import RecentReadings
@@ -116,8 +115,8 @@ class Monitor(Observer):
     def heartbeat(self) -> None:
         self.health.last_heartbeat = self.clock()
 
-    def failed(self, cause: StreamerError, *, aborted: bool) -> None:
-        self.health.fail(str(cause))
+    def failed(self, cause: str, *, aborted: bool) -> None:
+        self.health.fail(cause)
         self.store.aborts += aborted
 
     def recovered(self) -> None:

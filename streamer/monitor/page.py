@@ -62,7 +62,7 @@ def render(monitor: Monitor, query: Query) -> str:
 
 
 def _fleet(monitor: Monitor, view: Query, held: str | None) -> Json:
-    """A page of the list. If the browser holds some rows in place, those rows, with their figures as of now."""
+    """A page of the list. If the browser holds some rows in place, it has those, with fresh figures."""
     question = {name: view[name] for name in _LIST if name in view}
     question |= {"target": view.get("only", ""), "limit": str(ROWS)}
     fleet = listing.sensors(monitor, question)
@@ -130,14 +130,7 @@ def _age(seconds: float | None) -> str:
     return f"{seconds / size:,.0f} {unit}"
 
 
-def _date(time: float | str | None) -> str:
-    """In UTC, from epoch milliseconds or ISO 8601."""
-    try:
-        moment = (
-            datetime.fromisoformat(time)
-            if isinstance(time, str)
-            else datetime.fromtimestamp(time / 1000, UTC)
-        )  # type: ignore[operator]
-    except (TypeError, ValueError, OverflowError, OSError):
+def _date(milliseconds: float | None) -> str:
+    if milliseconds is None or not 0 <= milliseconds < 1000 * plots.LAST_DATE:
         return _UNDEFINED
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S}"

@@ -17,7 +17,7 @@ _SMALLEST = 1e-200
 _MOST_TICKS = 6
 _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _TIME_FORMS = ((30, "%H:%M:%S"), (3600, "%H:%M"), (43200, "%d %b %H:%M"), (86400, "%d %b"))
-_LAST_DATE = 2.5e11
+LAST_DATE = 2.5e11
 """Epoch seconds, a little short of the year 10000."""
 _TRIMMED = 0.05
 _FENCE = 1.5
@@ -56,7 +56,7 @@ def readings_plot(sensor: Mapping[str, Any]) -> Plot | None:
     """Each recent prediction as it was made, against time, or in order where some have no time."""
     readings, references = _columns(sensor["readings"]), _columns(sensor["references"])
     time, no_marks = readings["time"] / 1000, np.zeros(0)
-    if not np.all(np.abs(time) < _LAST_DATE):
+    if not np.all(np.abs(time) < LAST_DATE):
         count = np.arange(1.0, len(time) + 1)
         return _plot("reading", _number_ticks, count, readings, (count, readings["y"]), no_marks)
     # References are kept for longer than readings, and those before the first reading are left out.

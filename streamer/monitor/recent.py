@@ -22,7 +22,7 @@ Evict = Callable[[int, int], None]
 
 
 class RecentReadings:
-    """A pool of ring buffers. Each has a key's last readings and, as they may be rare, its last references."""
+    """Ring buffers. Each has a key's last readings and, as they may be rare, its last references."""
 
     def __init__(self, features: int, pools: int = 1) -> None:
         """`pools` is how many of these share the memory: one for each target."""
@@ -67,7 +67,8 @@ class RecentReadings:
     ) -> None:
         """Append each event to its ring, unless that is -1. A `joined` reference is not a reading."""
         columns = (
-            np.require(each, np.float64, "CAW") for each in (x, time, y, made.mean, made.lower, made.upper)
+            np.require(each, np.float64, ["C", "A", "W"])
+            for each in (x, time, y, made.mean, made.lower, made.upper)
         )
         _append(self._rows, self._written, rings, _REFERENCES if joined else _READINGS, *columns)
 

@@ -47,7 +47,7 @@ class ListeningClock:
 
 
 def learn_pauses(pause: Floats, longest: Floats, usual: Floats) -> tuple[Floats, Floats]:
-    """Update the longest recent pause, and the usual one: the longest to come twice, as an outage does not."""
+    """Update the longest recent pause, and the usual one, which is the longest to have come twice."""
     fading = pause / _PAUSE_MEMORY
     return np.fmax(longest - fading, pause), np.fmax(usual - fading, np.minimum(longest, pause))
 

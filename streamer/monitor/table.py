@@ -148,7 +148,7 @@ class KeyTable:
         return self._recent.read(self._follow(self.calibrator.slots[key]))
 
     def follow_many(self, keys: list[str], share: float) -> None:
-        """Keep the readings of as many as fit in this share of half the rings. The rest is for keys asked for."""
+        """Follow as many as fit in this share of half the rings. The other half is for keys asked for."""
         for key in keys[: int(share * self._recent.capacity / 2)]:
             self._follow(self.calibrator.slots[key])
 

@@ -17,7 +17,7 @@ STATES = {
     "extrapolating": "Its last reading lay outside the range that it has learned from.",
     "outlier": "Its last reference lay far from the prediction, and was given little weight.",
     "stale": "Its last reference is too old for the curve to be relied on.",
-    "borrowed": "Its curve is the fleet's, or was set or copied, and no reference of its own has confirmed it.",
+    "borrowed": "Its curve is the fleet's, or was set or copied, and no reference has confirmed it.",
     "frozen": "It has been told to stop learning. It is still scored against references, and still ages.",
 }
 

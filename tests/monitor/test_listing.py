@@ -1,6 +1,7 @@
 """The list of sensors, and the way to a key's owner, over two workers."""
 
 import json
+from itertools import pairwise
 from urllib.error import HTTPError
 from urllib.request import HTTPRedirectHandler, ProxyHandler, build_opener
 
@@ -40,7 +41,7 @@ def test_either_worker_pages_through_every_key_by_need_and_name_and_back(workers
     assert [key for page in pages for key in listed(page)] == IN_ORDER
     assert [page["skipped"] for page in pages] == list(range(0, len(KEYS), limit))
     assert pages[0]["previous"] is None
-    for earlier, later in zip(pages, pages[1:3], strict=False):
+    for earlier, later in pairwise(pages[:3]):
         back = get(f"{workers[0]}/api/sensors", limit=limit, before=later["previous"])
         assert (listed(back), back["skipped"]) == (listed(earlier), earlier["skipped"])
 

@@ -9,7 +9,7 @@ from streamer.engine.counts import Counts
 from streamer.engine.effects import Effects
 from streamer.monitor import metrics
 from streamer.monitor.exposition import expose
-from streamer.runtime.ports import Commit, Fault
+from streamer.runtime.ports import Commit
 from tests.monitor.prometheus import program
 from tests.monitor.rig import MARKUP, Rig
 from tests.support import ROOT
@@ -86,7 +86,7 @@ def test_work_shows_only_once_it_is_committed():
     assert [
         each for each in rig.samples() if each.name.startswith(("streamer_key", "streamer_events"))
     ] == before
-    rig.monitor.failed(Fault("the transaction timed out"), aborted=True)
+    rig.monitor.failed("the transaction timed out", aborted=True)
     counts = Counts(2, 3, Counter(bad_json=4), Counter(revised=5))
     rig.monitor.committed(Commit([Effects(0, counts=counts)], 0.015, None))
     assert rig.value("streamer_events_total") == 42

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from streamer.errors import ConfigurationError, Unavailable
+from streamer.errors import ConfigurationError
 from streamer.monitor import query
 from streamer.monitor.server import MOST_CONNECTIONS, serve
-from streamer.runtime.ports import Commit, Fault, Status
+from streamer.runtime.ports import Commit, Status
 from tests.monitor.rig import Rig, get
 from tests.support import free_port
 
@@ -40,9 +40,8 @@ def test_probes_tell_restoring_from_stuck_and_metrics_never_wait_for_the_loop(ri
     assert get(f"{url}/healthz") == "ok\n"
 
 
-@pytest.mark.parametrize("cause", [Fault("the transaction timed out"), Unavailable("the registry is down")])
-def test_a_worker_that_keeps_failing_is_unhealthy_and_says_why_until_it_recovers(rig, cause):
-    url = rig.monitor.url
+def test_a_worker_that_keeps_failing_is_unhealthy_and_says_why_until_it_recovers(rig):
+    url, cause = rig.monitor.url, "the schema registry does not answer"
 
     def fail_for(seconds):
         rig.monitor.failed(cause, aborted=False)
@@ -51,12 +50,12 @@ def test_a_worker_that_keeps_failing_is_unhealthy_and_says_why_until_it_recovers
 
     fail_for(20)
     assert get(f"{url}/healthz") == "ok\n"
-    assert str(cause) in get(f"{url}/readyz", 503)
+    assert cause in get(f"{url}/readyz", 503)
     fail_for(20)
     assert get(f"{url}/healthz", 503) == f"cannot commit for 40 s: {cause}\n"
     assert get(f"{url}/livez") == "ok\n"
     assert (rig.value("streamer_healthy"), rig.value("streamer_failing_seconds")) == (0, 40)
-    assert str(cause) in get(f"{url}/api/fleet")["problem"]
+    assert cause in get(f"{url}/api/fleet")["problem"]
     rig.monitor.recovered()
     assert get(f"{url}/healthz") == get(f"{url}/readyz") == "ok\n"
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from streamer.errors import Unavailable
 from streamer.monitor.silence import learn_pauses
 from streamer.runtime.ports import Status
 from tests.monitor.rig import Rig
@@ -149,7 +148,7 @@ def test_the_workers_own_trouble_is_not_the_sensors_silence(trouble):
     live(rig, LIVE, 5)
     rig.status = Status(trouble != "not ready", {("readings", 0): 10_000 if trouble == "behind" else 0})
     if trouble == "failing":
-        rig.monitor.failed(Unavailable("the registry is down"), aborted=False)
+        rig.monitor.failed("the registry is down", aborted=False)
     if trouble == "stalled":
         rig.now += 60
     rig.wait(1 if trouble == "stalled" else 60)
