@@ -4,11 +4,11 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from streamer.engine.calibrator import Calibrator
 from streamer.errors import ConfigurationError
-from streamer.formats.files import reading_messages
+from streamer.formats.decoding import decoder_for
 from streamer.formats.layout import Layout
-from streamer.formats.messages import MessageDecoder
+from streamer.formats.outgoing import reading_messages
+from streamer.model.bank import Bank
 from streamer.model.results import STATUSES
 from streamer.settings import Settings
 from streamer.tools.simulate import FIRST_SWAP_ROUND, LAST_REFERENCE_ROUND, SimulatedFleet, simulate
@@ -68,6 +68,12 @@ def test_senseless_arguments_are_refused_before_any_reading_is_asked_for(wrong):
             }
         },
         {"reference": {"site": "station"}},
+        {
+            "targets": {
+                "no2": {"features": ["we", "t"], "target": "a"},
+                "o3": {"features": ["ox", "we", "t"], "target": "b"},
+            }
+        },
     ],
 )
 def test_a_worker_under_the_same_configuration_accepts_every_reading(sections):
@@ -75,18 +81,26 @@ def test_a_worker_under_the_same_configuration_accepts_every_reading(sections):
     layout = Layout.of_readings(settings)
     readings = SimulatedFleet(settings, 6, seed=0).read(3000, START_MS, 10)
     keys, values = reading_messages(readings, layout)
-    decoded = MessageDecoder(layout).decode(values, keys, list)
-    assert decoded.readings.keys == readings.keys
-    np.testing.assert_array_equal(decoded.readings.x, readings.x)
-    np.testing.assert_array_equal(decoded.readings.y, readings.y)
+    decoded = decoder_for(settings).decode(values, keys, list).readings
+    assert list(decoded.keys) == readings.keys
+    for target in settings.by_target:
+        (_, received), (_, sent) = decoded.of_target(target), readings.of_target(target)
+        np.testing.assert_array_equal(received.x, sent.x)
+        np.testing.assert_array_equal(received.y, sent.y)
 
 
-@pytest.fixture(scope="module", params=[["raw"], ["raw", "temperature"]], ids=len)
+@pytest.fixture(
+    scope="module", params=[(["raw"], 360_000), (["raw", "temperature"], 10)], ids=["hourly", "fast"]
+)
 def story(request):
     """For each key, by round: raw error, calibrated error and status."""
-    settings = Settings(name="test", input={"features": request.param})
-    readings = SimulatedFleet(settings, 10, seed=0).read(6000, START_MS, 10)
-    predictions = Calibrator(settings).process(readings)
+    features, interval_ms = request.param
+    settings = Settings(name="test", input={"features": features}, model={"pool": True})
+    readings, bank = (
+        SimulatedFleet(settings, 10, seed=0).read(6000, START_MS, interval_ms),
+        Bank(settings.spec),
+    )
+    predictions = bank.step(bank.slots_of(readings.keys), readings.time, readings.x, readings.y)
     columns = (
         readings.x[:, 0] - readings.y,
         predictions.mean - readings.y,
@@ -112,6 +126,12 @@ def test_the_sensor_that_lost_its_reference_goes_stale(story):
     raw, _, status = story["lost-reference"]
     assert np.flatnonzero(np.isnan(raw))[0] == LAST_REFERENCE_ROUND
     assert status[-1] == "stale"
+
+
+def test_the_sensor_that_never_has_a_reference_borrows(story):
+    raw, _, status = story["never-referenced"]
+    assert np.isnan(raw).all()
+    assert status[-1] == "borrowed"
 
 
 def test_the_other_sensors_stay_healthy(story):

@@ -90,6 +90,7 @@ def board(name, panels, variables=()):
 def fleet():
     in_need, keys = metrics.KEYS_IN_NEED.name, f"{metrics.KEYS.name}{{{FLEET}}}"
     flags = f"max by (key, target, reason) ({metrics.KEY_ATTENTION.name}{{{FLEET}}})"
+    disputed = f"{metrics.SITE_DISPUTED.name}{{{FLEET}}}"
     reading_age = f"max by (key, target) ({KEY_METRICS['reading_age'].name}{{{FLEET}}})"
     columns = {
         FIGURES[figure][0]: (
@@ -144,9 +145,7 @@ def fleet():
             ),
             graph(
                 "Disputed sensors, by site",
-                {
-                    "{{site}} {{target}}": f"sum by (site, target) ({metrics.SITE_DISPUTED.name}{{{FLEET}}}) > 0"
-                },
+                {"{{site}} {{target}}": f"sum by (site, target) ({disputed}) > 0"},
                 about="Several at one site point at its reference.",
                 span=8,
             ).no_value("None"),
@@ -202,7 +201,7 @@ def sensor():
             graph_with_band(
                 "Calibrated value",
                 *(of_key(KEY_METRICS[name]) for name in ("mean", "lower", "upper", "last_reference")),
-                about="The last value at each scrape, with its interval. The predictions topic has every one.",
+                about="The last value at each scrape, with its interval. The output has every one.",
             ),
             number("Status", of_key(metrics.KEY_STATUS, "status"), legend="{{status}}"),
             number("Need of attention", needs, legend="{{reason}}"),

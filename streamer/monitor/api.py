@@ -9,7 +9,7 @@ from http import HTTPStatus
 import numpy as np
 
 from streamer.errors import StreamerError
-from streamer.model.posteriors import Posteriors
+from streamer.model.bank import Bank
 from streamer.model.results import STATUSES, Floats, Posterior, Predictions
 from streamer.monitor import listing
 from streamer.monitor.attention import REASONS
@@ -42,7 +42,7 @@ class Sensor:
 
     figures: Json
     posterior: Posterior
-    model: Posteriors
+    model: Bank
     """The key is its slot 0."""
     readings: Floats
     references: Floats
@@ -141,6 +141,7 @@ def sensor(monitor: Monitor, query: Query) -> Json:
         records, problem = _history(monitor, found, _BRIEF_PATIENCE), None
     except Refusal as refusal:
         records, problem = [], str(refusal)
+    estimate = monitor.census.pool(found.figures["target"])
     feature = query["feature"] if query.get("feature") in spec.features else spec.features[0]
     return {
         **_readings(found),
@@ -148,7 +149,7 @@ def sensor(monitor: Monitor, query: Query) -> Json:
         "features": spec.features,
         "level": spec.level,
         "posterior": found.posterior.as_dict(),
-        "pool": monitor.census.pool(found.figures["target"]),
+        "pool": estimate.as_dict() if estimate else None,
         "curve": _curve(found, feature),
         "history": {"count": len(records), "latest": records[-_RECORDS_IN_BRIEF:], "problem": problem},
     }
@@ -160,7 +161,7 @@ def pool(monitor: Monitor, query: Query) -> Json:
         raise Refusal(
             HTTPStatus.NOT_FOUND, "there is no fleet's curve: it needs model.pool, and keys with references"
         )
-    return estimate
+    return estimate.as_dict()
 
 
 PATHS: dict[str, Callable[[Monitor, Query], Json]] = {
@@ -179,7 +180,7 @@ def _fetch(monitor: Monitor, query: Query) -> Sensor:
         for table, own in zip(holders, figures, strict=True):
             if table.name.target == target:
                 calibrator = table.calibrator
-                model = calibrator.posteriors.copy([calibrator.slots[key]])
+                model = calibrator.bank.copy([key])
                 version = tuple(each["calibration"] for each in figures)
                 return Sensor(own, calibrator.posterior(key), model, *table.recent(key), version)
         if holders:
@@ -239,7 +240,7 @@ def _curve(sensor: Sensor, feature: str) -> Json | None:
     """The calibration along one feature, with the others held at their usual values."""
     column = sensor.model.spec.features.index(feature)
     read, referenced = sensor.readings[:, len(COLUMNS) :], sensor.references[:, len(COLUMNS) :]
-    centre, low, high = sensor.model.feature_ranges(0)
+    centre, low, high = sensor.model.posteriors.feature_ranges(0)
     seen = np.concatenate([read, referenced])
     if len(seen):
         centre = np.where(np.isfinite(centre), centre, np.median(seen, axis=0))

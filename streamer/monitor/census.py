@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from streamer.model.pool.estimate import FleetCurve
 from streamer.model.results import STATUSES, Floats, Integers
 from streamer.monitor import metrics
 from streamer.monitor.attention import REASONS, Columns
@@ -94,7 +95,7 @@ class Share:
     """The keys that have series of their own, with all their figures."""
     coefficients: Mapping[str, Coefficients]
     """Of the keys shown."""
-    pool: dict[str, Any] | None
+    pool: FleetCurve | None
     """The fleet's curve, as this partition knows it."""
 
 
@@ -119,10 +120,10 @@ class Census:
                 total.add(share.counts)
         return total
 
-    def pool(self, target: str) -> dict[str, Any] | None:
+    def pool(self, target: str) -> FleetCurve | None:
         """The newest estimate of the fleet's curve that any partition has taken."""
         known = [share.pool for name, share in self.shares.items() if name.target == target and share.pool]
-        return max(known, key=lambda pool: pool["number"], default=None)
+        return max(known, key=lambda pool: pool.number, default=None)
 
 
 def take_census(
@@ -169,7 +170,7 @@ def take_census(
             listed[each],
             shown[each],
             coefficients[each],
-            _pool(each),
+            each.calibrator.bank.fleet_curve(),
         )
         for each in tables
     }
@@ -209,10 +210,6 @@ class _Choice:
 
     def _ranked(self) -> list[tuple[tuple[KeyTable, str], tuple[float, int]]]:
         return sorted(self._best.items(), key=lambda item: item[1], reverse=True)
-
-
-def _pool(table: KeyTable) -> dict[str, Any] | None:
-    return None
 
 
 def _work_out_coefficients(

@@ -100,9 +100,9 @@ def _fleet(census: Census, target: str) -> Samples:
     yield metrics.SITE_DISPUTED, [(site, disputed[site]) for site in sites]
 
     if pool := census.pool(target):
-        yield metrics.POOL_KEYS, [(pool["keys"],)]
-        yield metrics.POOL_COEFFICIENT, list(zip(pool["terms"], pool["mean"], strict=True))
-        yield metrics.POOL_SPREAD, list(zip(pool["terms"], pool["spread"], strict=True))
+        yield metrics.POOL_KEYS, [(pool.anchors,)]
+        yield metrics.POOL_COEFFICIENT, list(zip(pool.terms, pool.mean.tolist(), strict=True))
+        yield metrics.POOL_SPREAD, list(zip(pool.terms, pool.spread.tolist(), strict=True))
 
 
 def _keys(census: Census, target: str) -> Samples:

@@ -74,7 +74,6 @@ class Simulation(Source[None], Store[None]):
         self._layout, self._decoder = Layout.of_readings(settings), decoder_for(settings)
         self._batches = simulate(settings, SENSORS, READINGS_A_SECOND, seconds, seed=0, speed=SPEED)
         self._ended = False
-        self._commands: list[Delivery] = []
         self._records: defaultdict[str, deque[bytes]] = defaultdict(lambda: deque(maxlen=_RECORDS_KEPT))
 
     def poll(self) -> Poll[None] | None:
@@ -83,7 +82,7 @@ class Simulation(Source[None], Store[None]):
             return None
         keys, values = reading_messages(simulated, self._layout)
         decoded = self._decoder.decode(list(values), list(keys), simulated.time.astype(int).tolist)
-        return Poll({0: [*self._commands, Delivery(decoded)]}, None)
+        return Poll({0: [Delivery(decoded)]}, None)
 
     def exhausted(self) -> bool:
         return self._ended
@@ -92,9 +91,7 @@ class Simulation(Source[None], Store[None]):
         return {0: Partition(self._settings)}
 
     def commit(self, effects: Sequence[Effects], receipt: None) -> None:
-        (own,) = effects
-        self._commands = [Delivery(message.command) for message in own.messages]
-        for made in own.calibrations:
+        for made in chain.from_iterable(each.calibrations for each in effects):
             for key, value in zip(
                 made.keys, calibration_values(made.keys, made.records, made.terms), strict=True
             ):

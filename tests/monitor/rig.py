@@ -29,9 +29,9 @@ MARKUP = '<img src=x onerror="window.broken=1">&amp;\'"\\ {{7*7}} /../?#%41 é\n
 
 
 class Rig:
-    def __init__(self, partitions=1, **sections):
+    def __init__(self, partitions=1, name="test", **sections):
         sections["http"] = {"port": 0, **sections.get("http", {})}
-        self.settings = Settings(name="test", **sections).with_lists({})
+        self.settings = Settings(name=name, **sections).with_lists({})
         self.now = 0.0
         self.status = Status()
         self.random = np.random.default_rng(1)

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from streamer.engine.commands import Freeze
+from streamer.errors import StreamerError
 from streamer.monitor.recent import DEPTH, RecentReadings
+from tests.monitor.fleets import network
 from tests.monitor.rig import MARKUP, Rig, get
 
 
@@ -109,3 +112,37 @@ def test_a_key_of_a_large_fleet_is_followed_once_asked_for_and_never_shows_anoth
             marks[-1]
         ]
         assert {each["y"] // 1000 for each in get(f"{url}/api/readings", key="0")["readings"]} <= {0}
+
+
+def test_each_target_of_a_key_can_be_read_and_a_borrower_predicts_from_the_fleets_curve():
+    with network().serving() as url:
+        assert get(f"{url}/api/posterior", key="yard-2")["terms"] == ["intercept", "no2_raw"]
+        assert get(f"{url}/api/pool", target="o3")["mean"] == pytest.approx([0, 2], abs=0.5)
+        borrowed = get(f"{url}/api/predict", key="borrower", target="o3", x=25)
+        assert (borrowed["status"], borrowed["mean"]) == ("borrowed", pytest.approx(50, abs=1))
+        assert len(get(f"{url}/api/readings", key="yard-2", target="o3")["references"]) == DEPTH
+        assert {
+            each["target"] for each in get(f"{url}/api/history", key="yard-2", target="o3")["records"]
+        } == {"o3"}
+        assert get(f"{url}/api/sensors", target="o3", show="attention")["matches"] == 0
+        assert "other sensors at roof are disputed too" in get(url)
+        assert "the targets are no2, o3" in get(f"{url}/api/pool", 400, target="co")["error"]
+
+
+def test_records_are_read_again_only_when_there_is_a_new_one_or_the_store_failed():
+    rig, reads = Rig(), []
+
+    def read(key):
+        reads.append(key)
+        if len(reads) == 1:
+            raise StreamerError("no broker answers")
+        return list(rig.records)
+
+    rig.monitor.history = read
+    rig.feed(["a"], 30)
+    with rig.serving() as url:
+        assert "no broker answers" in get(f"{url}/api/history", 503, key="a")["error"]
+        assert get(f"{url}/api/history", key="a") == get(f"{url}/api/history", key="a")
+        assert len(reads) == 2
+        rig.on_loop(lambda: rig.commit(Freeze(["a"])))
+        assert get(f"{url}/api/history", key="a")["records"][-1]["reason"] == "freeze"

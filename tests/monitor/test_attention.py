@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from streamer.engine.commands import Adopt, Curve, Freeze
 from streamer.monitor import api
 from tests.monitor.rig import Rig
 
@@ -72,12 +73,46 @@ def test_the_fleet_is_sorted_by_reason_and_then_by_error():
     assert fleet["in_need"] == 3
 
 
-def test_a_dead_sensor_needs_recalibration_for_as_long_as_it_is_dead():
+@pytest.mark.parametrize("referenced", [True, False])
+def test_a_dead_sensor_needs_attention_for_as_long_as_it_is_dead(referenced):
     rig = Rig()
     rig.feed(["alive", "dead"], 200, interval=3600)
-    readings = rig.readings(["alive", "dead"] * 200, np.repeat(3600 * np.arange(200, 400), 2))
-    readings.x[1::2] = 0
-    rig.commit(readings)
-    assert reasons(rig) == {"dead": ["needs_recalibration"]}
+    for hours in (np.arange(200, 300), np.arange(300, 400)):
+        readings = rig.readings(
+            ["alive", "dead"] * 100, np.repeat(3600 * hours, 2), referenced=np.tile([True, referenced], 100)
+        )
+        readings.x[1::2] = 5
+        rig.commit(readings)
+        assert reasons(rig) in ({"dead": ["stuck"]}, {"dead": ["disputed"]})
     rig.feed(["alive", "dead"], 100, start=3600 * 400, interval=3600)
     assert reasons(rig) == {}
+
+
+def test_a_key_whose_reference_sticks_is_disputed_and_nothing_else():
+    rig = Rig()
+    rig.feed(["a"], 500, interval=3600)
+    readings = rig.readings(["a"] * 100, 3600 * np.arange(500, 600))
+    readings.y[:] = 0
+    rig.commit(readings)
+    assert reasons(rig) == {"a": ["disputed"]}
+
+
+def test_a_key_that_sends_readings_needs_a_calibration_of_some_kind():
+    rig = Rig(model={"pool": True})
+    rig.commit(Adopt([Curve("factory", [3, 2]), Curve("in store", [3, 2])], "set"))
+    rig.feed(["bare", "factory"], 3, referenced=False)
+    rig.feed(["first reference"])
+    assert reasons(rig) == {"bare": ["uncalibrated"]}
+    for day in range(1, 5):
+        rig.feed(HEALTHY[:6], 24, start=86400 * day, interval=3600)
+    rig.feed(["bare"], start=5 * 86400, referenced=False)
+    assert "bare" not in reasons(rig)
+
+
+def test_a_frozen_key_is_still_scored_and_needs_attention_when_it_drifts():
+    rig = Rig()
+    rig.feed(["steady", "drifting"], 300)
+    rig.commit(Freeze(["steady", "drifting"]))
+    rig.feed(["steady", "drifting"], 200, start=18_000, offset=np.outer(np.arange(200), [0, 0.05]).ravel())
+    assert reasons(rig) in ({"drifting": ["coverage_lost"]}, {"drifting": ["disputed"]})
+    assert rig.by("streamer_key_recent_error", "key")["drifting"] > 3

@@ -1,5 +1,7 @@
+import gc
 import math
 import subprocess
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -9,7 +11,8 @@ from streamer.engine.counts import Counts
 from streamer.engine.effects import Effects
 from streamer.monitor import metrics
 from streamer.monitor.exposition import expose
-from streamer.runtime.ports import Commit
+from streamer.runtime.ports import Commit, Status
+from tests.monitor.fleets import SITES, network
 from tests.monitor.prometheus import program
 from tests.monitor.rig import MARKUP, Rig
 from tests.support import ROOT
@@ -50,17 +53,67 @@ def test_a_keys_series_are_those_of_least_squares():
 
 
 def test_the_exposition_passes_promtool_and_holds_just_what_is_declared():
-    rig = Rig(model={"tolerance": 0.1})
-    rig.feed([MARKUP, "b"], 60)
+    rig = network()
+    rig.monitor.turn(Status(lag={("readings", 0): 3}))
     text = expose(rig.monitor)
     linted = subprocess.run([program("promtool"), "check", "metrics"], input=text, capture_output=True)
     assert (linted.returncode, linted.stdout + linted.stderr) == (0, b"")
-    assert set(rig.by("streamer_key_status", "key")) == {MARKUP, "b"}
+    assert set(rig.by("streamer_key_status", "key")) == {key for keys in SITES.values() for key in keys}
     served = {
         each.name.removesuffix("_bucket") for each in rig.samples() if each.name.startswith("streamer_")
     }
     served -= {name for name in served if name.endswith(("_count", "_sum"))}
     assert served == {metric.name for metric in (*metrics.SERVICE, *metrics.FLEET, *metrics.KEY)}
+
+
+def test_each_target_has_its_own_series_and_disputes_are_counted_by_site():
+    rig = network()
+
+    def series(name, *labels):
+        return {
+            tuple(map(each.labels.get, labels)): each.value for each in rig.samples() if each.name == name
+        }
+
+    disputed = series("streamer_site_disputed_keys", "target", "site")
+    assert {place: count for place, count in disputed.items() if count} == {("no2", "roof"): 3}
+    assert series("streamer_site_keys", "target", "site")["o3", "yard"] == 3
+    assert set(series("streamer_key_attention", "target", "key", "reason")) == {
+        ("no2", key, "disputed") for key in SITES["roof"]
+    }
+    assert set(series("streamer_key_frozen", "target", "key")) == {("no2", "yard-1"), ("o3", "yard-1")}
+    assert series("streamer_keys", "target", "status")["o3", "borrowed"] == 1
+    assert series("streamer_pool_coefficient", "term")["o3_raw",] == pytest.approx(2, abs=0.05)
+
+
+def test_a_keys_value_band_and_reference_are_those_last_published():
+    rig = Rig()
+    rig.commit(taught := rig.readings(["a"] * 50, 60 * np.arange(50)))
+    made = rig.feed(["a"], start=3000, referenced=False)
+    for name, column in (
+        ("value", made.mean),
+        ("lower", made.lower),
+        ("upper", made.upper),
+        ("correction", made.correction),
+    ):
+        assert rig.value(f"streamer_key_{name}") == pytest.approx(column[0])
+    assert rig.value("streamer_key_last_reference") == pytest.approx(taught.y[-1])
+
+
+def test_the_fullest_partition_shows_how_near_the_limit_on_keys_is():
+    rig = Rig(2, input={"max_keys": 100})
+    rig.feed(names(10), partition=0)
+    rig.feed(names(45, "t"), partition=1)
+    assert rig.value("streamer_key_limit_ratio") == 0.9
+
+
+def test_a_key_in_two_partitions_needs_attention_and_has_each_series_once():
+    rig = Rig(2)
+    rig.feed(["twice", "once"], 20)
+    rig.feed(["twice"], 20, partition=1)
+    rig.status = Status(split_keys=frozenset({"twice"}))
+    rig.wait(1)
+    assert rig.needing("split") == {"twice"}
+    assert max(Counter((each.name, *each.labels.items()) for each in rig.samples()).values()) == 1
 
 
 def test_the_manual_lists_every_metric():
@@ -112,6 +165,8 @@ def test_distributions_count_every_key_and_add_up_across_workers():
         ]
         first, second = (half.by(f"{metric.name}_bucket", "le") for half in halves)
         assert len(values) == 200
+        assert whole.value(f"{metric.name}_count") == 200
+        assert whole.value(f"{metric.name}_sum") == pytest.approx(sum(values))
         for bound, count in whole.by(f"{metric.name}_bucket", "le").items():
             assert count == first[bound] + second[bound] == sum(value <= float(bound) for value in values)
 
@@ -167,6 +222,19 @@ def test_a_lost_partitions_series_vanish_at_once():
     assert {each.labels["key"] for each in rig.samples() if "key" in each.labels} == {"kept"}
     assert sum(rig.by("streamer_keys", "status").values()) == 1
     assert rig.by("streamer_fleet_noise_std_bucket", "le")["+Inf"] == 1
+
+
+def test_a_lost_partition_is_freed_without_waiting_for_the_garbage_collector():
+    rig = Rig()
+    rig.feed(["a"], 20)
+    posteriors = weakref.ref(rig.calibrator().posteriors)
+    gc.disable()
+    try:
+        rig.partitions = {}
+        rig.monitor.assigned({}, 0)
+        assert posteriors() is None
+    finally:
+        gc.enable()
 
 
 def test_a_reset_keys_series_vanish():

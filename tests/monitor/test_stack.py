@@ -3,12 +3,14 @@
 import json
 import re
 import time
+from urllib.parse import urlsplit
 
 import numpy as np
 
 from tests.harness import Worker, create_topic, produce, write_config
+from tests.monitor.fleets import network
 from tests.monitor.prometheus import alerts, prometheus
-from tests.monitor.rig import MARKUP, START, get
+from tests.monitor.rig import MARKUP, START, Rig, get
 from tests.support import ROOT, wait_for
 
 HEALTHY = [MARKUP, *(f"steady-{index}" for index in range(6))]
@@ -34,12 +36,6 @@ def history(hours, adaptive):
             yield key, {"time": START + 3600 * hour, "x": x, "y": None if unreferenced else y}
 
 
-def start_fleet(broker, name, folder, adaptive):
-    create_topic(broker, f"{name}.in", 3)
-    produce(broker, f"{name}.in", history(range(HOURS), adaptive))
-    return Worker(write_config(folder, broker, name, model={"adaptive": adaptive}))
-
-
 def panel_queries(**variables):
     """Each query with its variables filled in, escaped as Grafana does."""
     escaped = {name: json.dumps(value)[1:-1] for name, value in variables.items()}
@@ -53,19 +49,32 @@ def panel_queries(**variables):
             yield re.sub(r"\$(\w+)", lambda name: escaped[name[1]], query)
 
 
+def textbook_fleet():
+    rig = Rig(name="textbook", model={"adaptive": False})
+    rig.commit(rig.decode(list(history(range(HOURS), adaptive=False))))
+    rig.wait(12)
+    return rig
+
+
 def test_alerts_fire_for_the_faulty_sensors_alone_and_every_panel_has_data(broker, name, tmp_path):
-    topic, textbook = f"{name}.in", f"{name}-textbook"
+    topic = f"{name}.in"
+    create_topic(broker, topic, 3)
+    produce(broker, topic, history(range(HOURS), adaptive=True))
     expected = {
         (name, "SensorNeedsRecalibration", "drifting"),
         (name, "SensorSilent", "silent"),
         (name, "SensorChanged", "swapped"),
-        (textbook, "SensorCoverageLost", "drifting"),
-        (textbook, "SensorSilent", "silent"),
+        ("textbook", "SensorCoverageLost", "drifting"),
+        ("textbook", "SensorSilent", "silent"),
+        ("network", "ReferenceSuspect", None),
     }
     with (
-        start_fleet(broker, name, tmp_path, adaptive=True) as worker,
-        start_fleet(broker, textbook, tmp_path, adaptive=False) as other,
-        prometheus(tmp_path, [worker.wait_ready().port, other.wait_ready().port]) as server,
+        Worker(write_config(tmp_path, broker, name)) as worker,
+        textbook_fleet().serving() as textbook,
+        network().serving() as sites,
+        prometheus(
+            tmp_path, [worker.wait_ready().port, urlsplit(textbook).port, urlsplit(sites).port]
+        ) as server,
     ):
         wait_for(lambda: server.firing() >= expected, what=expected)
         # At this speed, Prometheus's own start lasts long enough to look like having no worker at all.
@@ -76,12 +85,21 @@ def test_alerts_fire_for_the_faulty_sensors_alone_and_every_panel_has_data(broke
         produce(broker, topic, [("steady-0", b"not JSON")] * 3)
         produce(broker, topic, history([HOURS], adaptive=True))
         wait_for(lambda: server.query('increase(streamer_rejects_total{reason="bad_json"}[1m]) > 0'))
-        queries = list(panel_queries(fleet=name, key=MARKUP, __rate_interval="1m", __range="1m"))
-        assert len(queries) > 70
-        for query in queries:
-            span = {"start": time.time() - 3, "end": time.time(), "step": 0.25}
-            series = get(f"{server.url}/api/v1/query_range", query=query, **span)["data"]["result"]
-            assert any(value != "NaN" for each in series for _, value in each["values"]), query
+
+        def empty_queries(**variables):
+            queries = list(panel_queries(**variables, key=MARKUP, __rate_interval="1m", __range="1m"))
+            assert len(queries) > 90
+            for query in queries:
+                span = {"start": time.time() - 3, "end": time.time(), "step": 0.25}
+                series = get(f"{server.url}/api/v1/query_range", query=query, **span)["data"]["result"]
+                if not any(value != "NaN" for each in series for _, value in each["values"]):
+                    yield query
+
+        # The worker has no pool, sites or targets, and the network reads no topic.
+        for query in empty_queries(fleet=name, target=""):
+            assert re.search(r"streamer_pool_|streamer_site_|count by \(target\)", query)
+        for query in empty_queries(fleet="network", target="no2"):
+            assert re.search("streamer_(lag|latency|commit)_", query)
 
         wait_for(lambda: (name, "StreamerRejects", None) in server.firing(), what="the alert for rejects")
         worker.kill()
