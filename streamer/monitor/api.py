@@ -46,6 +46,7 @@ class Sensor:
     """The key is its slot 0."""
     readings: Floats
     references: Floats
+    minimum: float
     version: tuple[int, ...]
     """The id of the latest calibration record of each of the key's targets."""
 
@@ -124,6 +125,7 @@ def predict(monitor: Monitor, query: Query) -> Json:
     made = sensor.predict(np.array([x]), time)
     figures = ("mean", "variance", "model_variance", "lower", "upper", "n", "reference_age", "correction")
     answer = {name: getattr(made, name)[0].item() for name in figures}
+    answer |= {name: max(answer[name], sensor.minimum) for name in ("mean", "lower", "upper")}
     named = {"status": STATUSES[made.status[0]], "calibration": made.calibration[0].item() or None}
     return {"key": query["key"], "x": x, **answer, **named}
 
@@ -182,7 +184,9 @@ def _fetch(monitor: Monitor, query: Query) -> Sensor:
                 calibrator = table.calibrator
                 model = calibrator.bank.copy([key])
                 version = tuple(each["calibration"] for each in figures)
-                return Sensor(own, calibrator.posterior(key), model, *table.recent(key), version)
+                return Sensor(
+                    own, calibrator.posterior(key), model, *table.recent(key), table.minimum, version
+                )
         if holders:
             raise Refusal(
                 HTTPStatus.NOT_FOUND, f"the key {key!r} has sent no reading for the target {target}"

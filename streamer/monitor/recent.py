@@ -14,6 +14,7 @@ COLUMNS = ("time", "y", "mean", "lower", "upper")
 DEPTH = 120
 _BYTES = 16 << 20
 _LEADING = len(COLUMNS)
+_PREDICTED = slice(COLUMNS.index("mean"), _LEADING)
 _READINGS, _REFERENCES = 0, 1
 
 Owner = tuple[int, int, str | None]
@@ -72,12 +73,14 @@ class RecentReadings:
         )
         _append(self._rows, self._written, rings, _REFERENCES if joined else _READINGS, *columns)
 
-    def read(self, ring: int) -> tuple[Floats, Floats]:
-        """Copies of the readings and the references, oldest first."""
+    def read(self, ring: int, minimum: float) -> tuple[Floats, Floats]:
+        """Copies of the readings and the references, oldest first, with no prediction below `minimum`."""
         readings, references = (
             rows[np.arange(max(0, written - DEPTH), written) % DEPTH]
             for rows, written in zip(self._rows[ring], self._written[ring], strict=True)
         )
+        for rows in (readings, references):
+            rows[:, _PREDICTED] = np.maximum(rows[:, _PREDICTED], minimum)
         return readings, references
 
 

@@ -90,7 +90,8 @@ def _respond(monitor: Monitor, path: str, query: Query) -> _Response:
 
 
 def _json(body: object, status: HTTPStatus = HTTPStatus.OK, **headers: str) -> _Response:
-    return _Response(msgspec.json.encode(body), "application/json", status, headers)
+    text = msgspec.json.encode(body, enc_hook=float)  # The hook is for NumPy's floats.
+    return _Response(text, "application/json", status, headers)
 
 
 class _Server(ThreadingTCPServer):

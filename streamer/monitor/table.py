@@ -77,6 +77,9 @@ class KeyTable:
     ) -> None:
         self.name = name
         self.calibrator = calibrator
+        minimum = calibrator.settings.output.minimum
+        self.minimum = -np.inf if minimum is None else minimum
+        """Values are shown as they were published: no lower than this."""
         self._clock = clock
         self._recent = recent
         self._size = 0
@@ -145,7 +148,7 @@ class KeyTable:
 
     def recent(self, key: str) -> tuple[Floats, Floats]:
         """The key's last readings and last references. They are kept from now on, if they were not."""
-        return self._recent.read(self._follow(self.calibrator.slots[key]))
+        return self._recent.read(self._follow(self.calibrator.slots[key]), self.minimum)
 
     def follow_many(self, keys: list[str], share: float) -> None:
         """Follow as many as fit in this share of half the rings. The other half is for keys asked for."""
@@ -217,6 +220,8 @@ class KeyTable:
         summary = calibrator.summary(slots)
         for name in _SUMMARY:
             columns[name][slots] = getattr(summary, name)
+        for name in ("mean", "lower", "upper"):
+            columns[name][slots] = np.maximum(getattr(summary, name), self.minimum)
         # State of format 1 does not say when a reading arrived, so its own time stands in.
         arrival = calibrator.arrival_times(slots)
         columns["arrival_time"][slots] = np.where(np.isnan(arrival), summary.last_reading_time, arrival)

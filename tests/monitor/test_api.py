@@ -146,3 +146,12 @@ def test_records_are_read_again_only_when_there_is_a_new_one_or_the_store_failed
         assert len(reads) == 2
         rig.on_loop(lambda: rig.commit(Freeze(["a"])))
         assert get(f"{url}/api/history", key="a")["records"][-1]["reason"] == "freeze"
+
+
+def test_values_are_shown_as_published_under_a_minimum():
+    rig = Rig(output={"minimum": 100.0})
+    rig.feed(["a"], 30)
+    with rig.serving() as url:
+        answer = get(f"{url}/api/readings", key="a")
+        assert (answer["mean"], answer["readings"][-1]["lower"]) == (100, 100)
+        assert [get(f"{url}/api/predict", key="a", x=x)["mean"] > 100 for x in (1, 1000)] == [False, True]
