@@ -71,7 +71,9 @@ class MemoryBackend(Source[Receipt], Store[Receipt]):
         restored = {}
         for number in numbers:
             stored = self._cluster.partitions[number]
-            restored[number] = partition = Partition(self._settings, number, len(self._cluster.partitions))
+            restored[number] = partition = Partition(
+                self._settings, number, len(self._cluster.partitions), live=True
+            )
             partition.restore(stored.state.items())
             partition.finish_restore()
             self._positions[number] = stored.position

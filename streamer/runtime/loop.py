@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 
+from streamer.engine.commands import Tick
 from streamer.engine.partition import Partition
 from streamer.errors import Unavailable
 from streamer.runtime.ports import Commit, Fault, Observer, Poll, Receipt, Source, Store
@@ -146,6 +147,7 @@ class Loop:
 def _shows_progress(poll: Poll[Receipt] | None, source: Source[Receipt]) -> bool:
     """Whether input was committed, or none is waiting. A commit that holds no input proves little."""
     if poll is not None:
-        return poll.oldest_ms is not None or any(poll.deliveries.values())
+        batches = [batch for deliveries in poll.deliveries.values() for batch, _ in deliveries]
+        return poll.oldest_ms is not None or not all(isinstance(batch, Tick) for batch in batches)
     status = source.status()
     return status.ready and not any(status.lag.values())

@@ -10,10 +10,12 @@ from itertools import groupby
 
 from streamer.backends.kafka.progress import ADVANCE, NAMES, Progress
 from streamer.backends.kafka.split_keys import NEW_KEYS
+from streamer.engine.commands import PoolEstimate, PoolSample, decode_command
 from streamer.engine.partition import Partition, References
 from streamer.engine.routing import unpack
 from streamer.formats.decoding import decoder_for
 from streamer.formats.output import calibration_values, encoder_for
+from streamer.model.pool.sample import read_rows
 from streamer.settings import load_settings
 from tests.harness import partition_count, read_json, read_topic
 
@@ -36,7 +38,7 @@ def judge(bootstrap, config, *, commanded=False):
         logs = _by_partition(inputs) if commanded else {0: inputs}
     if commanded:
         logs = _with_commands(bootstrap, settings.name, logs)
-    partitions = [Partition(settings, number, count) for number in logs]
+    partitions = [Partition(settings, number, count, live=True) for number in logs]
     predictions, calibrations = [], []
     for partition in partitions:
         for batch in _batches(settings, logs[partition.number]):
@@ -49,6 +51,8 @@ def judge(bootstrap, config, *, commanded=False):
     check_results(bootstrap, settings, predictions, partitions)
     committed = [each.value() for each in read_topic(bootstrap, f"{settings.name}.calibrations")]
     _same("calibration records", _by_key(committed), _by_key(calibrations))
+    if settings.model.pool:
+        _check_pool(bootstrap, settings)
     rejects = read_json(bootstrap, f"{settings.name}.rejected")
     _same(
         "rejects",
@@ -153,6 +157,21 @@ def _check_routed(logs, readings, references, partitions):
     _same("routed readings", routed_readings, sent)
     sent = Counter((each["site"], each["time"], each["y"]) for each in references * partitions)
     _same("routed references", routed_references, sent)
+
+
+def _check_pool(bootstrap, settings):
+    """Every partition was sent the same estimates, and no reference was sent to the pool twice."""
+    estimates, references = defaultdict(list), Counter()
+    for message in read_topic(bootstrap, f"{settings.name}.commands"):
+        command = None if message.key() == NEW_KEYS else decode_command(message.value())
+        if isinstance(command, PoolEstimate):
+            estimates[message.partition()].append(message.value())
+        elif isinstance(command, PoolSample):
+            references.update(row.tobytes() for row in read_rows(settings.spec, command.rows))
+    assert references and estimates[0], "the pool never came into play"
+    count = partition_count(bootstrap, f"{settings.name}.commands")
+    _same("estimates", estimates, dict.fromkeys(range(count), estimates[0]))
+    _same("references for the pool", references, dict.fromkeys(references, 1))
 
 
 def _by_key(messages):

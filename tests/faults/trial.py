@@ -70,7 +70,12 @@ class Trial:
         if self._joined:
             create_topic(self.bootstrap, self.topic("reference"), len(SITES))
         if self._commanded:
-            create_topic(self.bootstrap, self.topic("commands"), PARTITIONS, {"retention.ms": "-1"})
+            create_topic(
+                self.bootstrap,
+                self.topic("commands"),
+                PARTITIONS,
+                {"retention.ms": "-1", "retention.bytes": str(1 << 30)},
+            )
             # The oracle needs every progress record, to know where the commands fell among the readings.
             whole = {"cleanup.policy": "compact", "min.compaction.lag.ms": "86400000"}
             create_topic(self.bootstrap, self.topic("state"), PARTITIONS, whole)

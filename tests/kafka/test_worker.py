@@ -1,12 +1,22 @@
 """`run` and `send` when nothing goes wrong. Faults are in tests/faults."""
 
+import gc
 import json
 import time
+import weakref
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 from confluent_kafka import Producer
 
+from streamer.backends.kafka.clients.base import Writer
+from streamer.backends.kafka.clients.calls import Calls
+from streamer.backends.kafka.worker import Worker
+from streamer.monitor import Monitor
+from streamer.runtime.loop import Stopped
+from streamer.runtime.ports import Fault, Observer
+from streamer.settings import load_settings
 from tests.files import command
 from tests.harness import (
     create_topic,
@@ -230,3 +240,29 @@ def test_new_keys_beyond_the_limit_are_rejected_with_their_messages(service):
     assert [(each["reason"], each["key"], each["offset"]) for each in rejects] == [
         ("too_many_keys", "k2", offset) for offset in (2, 5)
     ]
+
+
+def test_the_state_that_an_abort_drops_is_freed(service, client):
+    """Even with the collector all but off, as a worker has it."""
+
+    class Aborts(Observer):
+        def assigned(self, partitions, restore_seconds):
+            alive.append(sum(each() is not None for each in seen) if partitions else 0)
+            seen.extend(weakref.ref(each.calibrators[""].posteriors) for each in partitions.values())
+            worker.loop.stopping = len(seen) > 9
+
+    def refuse(*_):
+        raise Fault("refused")
+
+    seen, alive = [], []
+    service.produce(readings(50))
+    settings = load_settings(service.configure(kafka={"client": client}))
+    gc.disable()
+    try:
+        with Worker(settings, Monitor(settings), Aborts()) as worker, pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Writer, "transaction", lambda _: Calls(nullcontext).once(refuse))
+            with pytest.raises(Stopped):
+                worker.run()
+    finally:
+        gc.enable()
+    assert len(seen) == 12 and not any(alive)

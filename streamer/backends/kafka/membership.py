@@ -100,7 +100,7 @@ class Membership:
             self._thread.join(CLOSE_DEADLINE + 1)
 
     def assigned(self, assignment: Assignment) -> None:
-        self.assignment = assignment
+        self.assignment = assignment.after(self.assignment)
         self._paused_until = 0.0
 
     def rebalancing(self) -> None:

@@ -42,6 +42,8 @@ class Ownership:
         self.heartbeat = heartbeat
         self.assignment: Assignment | None = None
         self.leases: dict[int, object] = {}
+        self.partitions: dict[int, Partition] = {}
+        """Those that are restored. Only the loop changes them."""
         self.positions: dict[int, Offsets] = {}
         """For each restored partition, the next offset in each partition that it reads."""
         self._first_offsets = first_offsets
@@ -66,10 +68,9 @@ class Ownership:
     def follow_the_group(self) -> None:
         self.membership.raise_failure()
         if (newest := self.membership.assignment) is not self.assignment:
-            unbroken = newest and self.assignment and newest.member_id == self.assignment.member_id
             numbers = range(self.topics.count(self.topics.state))
             self._granted = newest.partitions.intersection(numbers) if newest else frozenset()
-            self._keep(self._granted if unbroken else ())
+            self._keep(newest.held_since(self.assignment) if newest and self.assignment else ())
             self.assignment, self._group_offsets, self._wait = newest, None, Wait(self.client)
             if newest:
                 self.require_same_topics()
@@ -102,11 +103,11 @@ class Ownership:
                 raise _Reassigned
 
         assert self._group_offsets is not None
-        started, fallback = time.monotonic(), self._first_offsets
+        started, group, first = time.monotonic(), self._group_offsets, self._first_offsets
         try:
             raise_if_shown(self.client, self.settings, self.topics, heartbeat)
             restored = restore(
-                self.client, self.settings, self.topics, numbers, self._group_offsets, heartbeat, fallback
+                self.client, self.settings, self.topics, numbers, group, heartbeat, first=first, live=True
             )
         except _Reassigned:
             return {}
@@ -115,7 +116,8 @@ class Ownership:
         self.positions |= {number: each.positions for number, each in restored.items()}
         keys = sum(each.partition.key_count for each in restored.values())
         log.info("restored %d keys in %.2f s", keys, time.monotonic() - started)
-        return {number: each.partition for number, each in restored.items()}
+        self.partitions |= {number: each.partition for number, each in restored.items()}
+        return {number: self.partitions[number] for number in restored}
 
     def require_same_topics(self) -> None:
         """The next connection will find out whether the change does harm."""
@@ -126,4 +128,5 @@ class Ownership:
     def _keep(self, numbers: Iterable[int]) -> None:
         kept = self.positions.keys() & numbers
         self.positions = {number: self.positions[number] for number in kept}
+        self.partitions = {number: self.partitions[number] for number in kept}
         self.leases = {number: self.leases[number] for number in kept}

@@ -41,10 +41,13 @@ def restore(
     numbers: Collection[int],
     group: Offsets,
     heartbeat: Heartbeat = lambda: None,
+    *,
     first: Offsets | None = None,
+    live: bool = False,
 ) -> dict[int, Restored]:
     """`group` has the group's offsets. `first` has those for a partition that no worker has taken up yet."""
-    partitions = {number: Partition(settings, number, topics.count(topics.state)) for number in numbers}
+    count = topics.count(topics.state)
+    partitions = {number: Partition(settings, number, count, live=live) for number in numbers}
     states = [TopicPartition(topics.state, number) for number in numbers]
     stored = _read_state(client, states, partitions, heartbeat)
     sources = [place for number in numbers for place in topics.sources(number)]

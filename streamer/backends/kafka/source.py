@@ -11,12 +11,13 @@ from streamer.backends.kafka.ownership import Ownership
 from streamer.backends.kafka.pace import Pace
 from streamer.backends.kafka.schema import raise_if_shown_by
 from streamer.backends.kafka.split_keys import NEW_KEYS, SplitKeys
+from streamer.engine.commands import Tick
 from streamer.engine.partition import References
 from streamer.engine.routing import interleave, route_readings, route_references, unpack
 from streamer.errors import Unavailable
 from streamer.formats.columns import Decoded, Readings
 from streamer.formats.decoding import MessageDecoder, decoder_for
-from streamer.runtime.ports import Delivery, Poll, Status
+from streamer.runtime.ports import Delivery, Poll, Source, Status
 
 _LEAST_INTERVAL = 0.015
 """Between the starts of transactions. Back to back they load the brokers, and end hardly sooner."""
@@ -47,7 +48,7 @@ def decode(decoder: MessageDecoder, batch: MessageBatch) -> Decoded:
     return decoder.decode(batch.values(), batch.keys(), batch.timestamps, batch.headers)
 
 
-class KafkaSource(Closing):
+class KafkaSource(Source[Receipt], Closing):
     def __init__(self, owned: Ownership, pace: Pace, split_keys: SplitKeys, drain: Drain | None) -> None:
         self._owned, self._pace, self._split_keys, self._drain = owned, pace, split_keys, drain
         self._topics = topics = owned.topics
@@ -115,11 +116,13 @@ class KafkaSource(Closing):
         # group's offsets right.
         poll = Poll({}, receipt) if receipt.opening else self._read(receipt)
         receipt.notices = self._split_keys.take_notices(self._topics.count(self._topics.commands))
-        deliveries = poll.deliveries
+        now_ms = time.time() * 1000
+        # Some partitions take part without input: one whose pool has news to send, and now and then all.
+        idle = [number for number, partition in owned.partitions.items() if partition.due(now_ms)]
         if receipt.opening or receipt.notices or time.monotonic() > self._next_renewal:
-            receipt.positions = owned.positions | receipt.positions
-            deliveries = {number: deliveries.get(number, ()) for number in owned.positions}
-            self._next_renewal = time.monotonic() + _RENEWAL_INTERVAL
+            idle, self._next_renewal = list(owned.partitions), time.monotonic() + _RENEWAL_INTERVAL
+        deliveries = {number: [Delivery(Tick())] for number in idle} | dict(poll.deliveries)
+        receipt.positions = {number: owned.positions[number] for number in idle} | receipt.positions
         if not deliveries:
             return None
         self._next_transaction = receipt.started + _LEAST_INTERVAL

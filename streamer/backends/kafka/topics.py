@@ -34,6 +34,8 @@ _STATE: Choices = {
 }
 # Bounded by size alone, so that what was routed just before a stop is still there after any pause.
 _EVENTS: Choices = {"retention.ms": (-1,), "retention.bytes": (8 << 30,), "segment.bytes": (256 << 20,)}
+# A pool's messages keep coming, and are of no use once they are read.
+_COMMANDS: Choices = {"retention.ms": (-1,), "retention.bytes": (1 << 30,), "segment.bytes": (128 << 20,)}
 _FOR_EVER: Choices = {"retention.ms": (-1,), "retention.bytes": (-1,)}
 _LEAST_RETENTION = {"retention.ms": 7 * 86_400_000, "retention.bytes": 256 << 20}
 
@@ -103,7 +105,7 @@ class Topics:
     @property
     def own(self) -> dict[str, Choices]:
         """Our topics, in the order of their making, with their settings."""
-        own = {self.state: _STATE, self.commands: _FOR_EVER, self.predictions: {}, self.rejected: {}}
+        own = {self.state: _STATE, self.commands: _COMMANDS, self.predictions: {}, self.rejected: {}}
         return own | {self.calibrations: _FOR_EVER} | ({self.events: _EVENTS} if self.routed else {})
 
     @property
@@ -144,6 +146,13 @@ def prepare(client: Client, settings: Settings) -> Topics:
     verify(client, topics)
     if topics.reference and topics.reference not in topics.found:
         log.warning("the reference topic %s does not exist yet", topics.reference)
+    pooled = any(each.spec.pool for each in settings.by_target.values())
+    if pooled and topics.commands in topics.found:
+        config = client.topic_config(topics.commands)
+        if config.get("retention.ms") == config.get("retention.bytes") == "-1":
+            log.warning(
+                "the pool will make %s grow for ever: set retention.bytes=%d", topics.commands, 1 << 30
+            )
     return create_missing(client, settings, topics)
 
 

@@ -12,15 +12,14 @@ from streamer.backends.kafka.source import Receipt
 from streamer.backends.kafka.split_keys import NEW_KEYS
 from streamer.engine.effects import Effects
 from streamer.engine.partition import Partition
-from streamer.runtime.ports import Fault
+from streamer.runtime.ports import Fault, Store
 
 
-class TransactionalStore(Closing):
+class TransactionalStore(Store[Receipt], Closing):
     def __init__(self, owned: Ownership, transactional_id: str, pace: Pace) -> None:
         self._owned, self._transactional_id, self._pace = owned, transactional_id, pace
         self._topics = owned.topics
         self._outputs = Outputs(owned.settings, owned.topics)
-        self._key_counts: dict[int, int] = {}
         self._progress: dict[int, Progress] = {}
         """The last whole progress record of each partition, from which its advances count."""
         self._timeout = owned.settings.kafka.transaction_timeout
@@ -29,10 +28,6 @@ class TransactionalStore(Closing):
 
     def restore(self, numbers: Collection[int]) -> dict[int, Partition]:
         return self._owned.restore(numbers)
-
-    def flush(self, partition: Partition) -> Effects:
-        self._key_counts[partition.number] = partition.key_count
-        return partition.flush()
 
     def commit(self, effects: Sequence[Effects], receipt: Receipt) -> None:
         if not self._topics.routed and any(each.new_keys for each in effects):
@@ -67,7 +62,7 @@ class TransactionalStore(Closing):
             writer.advance(offsets, receipt.assignment.generation)
 
     def _write_progress(self, writer: Writer, number: int, receipt: Receipt) -> None:
-        offsets, keys = receipt.positions[number], self._key_counts[number]
+        offsets, keys = receipt.positions[number], self._owned.partitions[number].key_count
         if receipt.opening:
             self._progress[number] = Progress.at(self._owned.settings, self._topics, offsets, keys)
             records = self._progress[number].records()

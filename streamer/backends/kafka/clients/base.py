@@ -191,6 +191,16 @@ class Assignment(NamedTuple):
     generation: object
     """The client's group metadata as it was when these partitions were granted, and never fresher:
     fresh metadata would let a worker commit what it made under an assignment that it has since lost."""
+    tenures: Mapping[int, object] = {}
+    """For each partition, a token that stays the same for as long as each new assignment includes it."""
+
+    def after(self, last: "Assignment | None") -> "Assignment":
+        """This assignment with its tenures, given the one just before it."""
+        held = last.tenures if last and last.member_id == self.member_id else {}
+        return self._replace(tenures={number: held.get(number) or object() for number in self.partitions})
+
+    def held_since(self, earlier: "Assignment") -> set[int]:
+        return {number for number, _ in self.tenures.items() & earlier.tenures.items()}
 
 
 class GroupListener(Protocol):
