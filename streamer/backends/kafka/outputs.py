@@ -31,8 +31,8 @@ class Outputs:
             keys, values = zip(*(self._rejected(batch, reject) for reject in rejects), strict=True)
             writer.write(topics.output(topics.rejected, number), keys, values)
         for target, stream_keys, terms, records in effects.calibrations:
-            values = calibration_values(stream_keys, records, terms, target)
-            writer.write(topics.output(topics.calibrations, number), stream_keys, values)
+            lines = calibration_values(stream_keys, records, terms, target)
+            writer.write(topics.output(topics.calibrations, number), stream_keys, lines)
         for receiver, command in effects.messages:
             writer.write(TopicPartition(topics.commands, receiver), [None], [command])
         self.write_state(writer, number, effects.state)
