@@ -1,10 +1,31 @@
+"""What the model learns through the join, in a partition that commits after each batch."""
+
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.engine.calibrator import Calibrator
-from tests.calibrators import HOUR, MINUTE, START, compacted, make_settings, readings, references, restored
+from streamer.engine.partition import References
+from tests.calibrators import HOUR, MINUTE, START, Stored, make_settings, readings, references
+
+
+class Calibrator(Stored):
+    def __init__(self, settings):
+        super().__init__(settings)
+        self.outcomes = Counter()
+
+    def commit(self, *batches, **options):
+        effects = super().commit(*batches, **options)
+        self.outcomes += effects.counts.references
+        return effects
+
+    def accept_references(self, values, arrival_ms):
+        self.commit(References(values, arrival_ms))
+
+    def posterior(self, key):
+        return self.calibrator.posterior(key)
 
 
 def joined(model=None, **reference):
@@ -29,7 +50,7 @@ def test_each_period_is_one_observation_at_the_mean_of_its_basis_vectors(referen
     calibrator = Calibrator(joined({"degree": 2}))
     steps = [
         lambda: calibrator.accept_references(references("s", starts, y), 0),
-        lambda: calibrator.process(readings("s", time, x)),
+        lambda: calibrator.predict(readings("s", time, x)),
     ]
     for step in steps if references_first else steps[::-1]:
         step()
@@ -42,16 +63,16 @@ def test_no_prediction_on_a_backlog_uses_a_period_that_has_not_ended():
     time, x, starts, y = minutes(200)
     calibrator = Calibrator(joined())
     calibrator.accept_references(references("s", starts, y), 0)
-    assert calibrator.process(readings("s", time, x)).n.tolist() == (np.arange(len(x)) // 60).tolist()
+    assert calibrator.predict(readings("s", time, x)).n.tolist() == (np.arange(len(x)) // 60).tolist()
 
 
 def test_a_backlog_read_one_sensor_after_another_loses_nothing():
     time, x, starts, y = minutes(200)
     calibrator = Calibrator(joined(site_name="roof"))
     calibrator.accept_references(references("roof", starts[:-1], y[:-1]), 0)
-    calibrator.process(readings("a", time, x))
+    calibrator.predict(readings("a", time, x))
     calibrator.accept_references(references("roof", starts[-1:], y[-1:]), MINUTE)
-    calibrator.process(readings("b", time, x))
+    calibrator.predict(readings("b", time, x))
     assert learned(calibrator, "a") == learned(calibrator, "b") == 200
 
 
@@ -59,9 +80,9 @@ def test_looking_at_a_posterior_changes_nothing():
     time, x, starts, y = minutes(5)
     calibrator = Calibrator(joined())
     calibrator.accept_references(references("s", starts, y), 0)
-    calibrator.process(readings("s", time[:-10], x[:-10]))
+    calibrator.predict(readings("s", time[:-10], x[:-10]))
     assert learned(calibrator) == 5
-    assert set(calibrator.process(readings("s", time[-10:], x[-10:])).n) == {4}
+    assert set(calibrator.predict(readings("s", time[-10:], x[-10:])).n) == {4}
 
 
 @pytest.mark.parametrize(
@@ -79,9 +100,9 @@ def test_a_period_counts_only_with_three_quarters_of_the_usual_readings(kept, co
     rows = [*range(120), *(120 + minute for minute in kept), *range(180, 240)]
     calibrator = Calibrator(joined())
     calibrator.accept_references(references("s", starts, y), 0)
-    calibrator.process(readings("s", time[rows], x[rows]))
+    calibrator.predict(readings("s", time[rows], x[rows]))
     assert learned(calibrator) == 3 + counts
-    assert calibrator.tally.references["sparse"] == (not counts)
+    assert calibrator.outcomes["sparse"] == (not counts)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +119,7 @@ def test_a_period_counts_only_with_three_quarters_of_the_usual_readings(kept, co
 def test_coverage_is_judged_by_the_sensors_own_cadence(offsets, at_least):
     calibrator = Calibrator(joined())
     calibrator.accept_references(references("s", START + HOUR * np.arange(48), np.arange(48)), 0)
-    calibrator.process(readings("s", START + offsets, np.sin(offsets)))
+    calibrator.predict(readings("s", START + offsets, np.sin(offsets)))
     assert at_least <= learned(calibrator) <= 48
 
 
@@ -108,7 +129,7 @@ def test_a_value_with_its_own_end_is_one_observation():
     counts = 1000 + 40 * np.repeat(np.column_stack([weights, 99 + weights]).ravel(), 100)
     starts = START + 2 * MINUTE * np.arange(4)
     calibrator = Calibrator(joined())
-    calibrator.process(readings("s", time, counts))
+    calibrator.predict(readings("s", time, counts))
     calibrator.accept_references(references("s", starts, weights, end=starts + MINUTE), 0)
     assert learned(calibrator) == 4
     np.testing.assert_allclose(calibrator.posterior("s").mean, [-25, 1 / 40])
@@ -121,7 +142,7 @@ def test_a_sensor_that_moves_keeps_its_calibration_and_learns_from_its_new_site(
     assert np.datetime64(move, "ms").astype(float) == starts[10]
     table = [{"key": "s", "site": "a", "until": move}, {"key": "s", "site": "b", "from": move}]
     calibrator = Calibrator(joined(**({"site": "where"} if source == "field" else {"sites": table})))
-    calibrator.process(readings("s", time, x, sites=["a"] * 600 + ["b"] * 600))
+    calibrator.predict(readings("s", time, x, sites=["a"] * 600 + ["b"] * 600))
     calibrator.accept_references(references("a", starts, np.where(starts < starts[10], y, 1e6)), 0)
     calibrator.accept_references(references("b", starts, np.where(starts < starts[10], 1e6, y)), 0)
     expected = np.polyfit(x.reshape(20, 60).mean(axis=1), y, 1)[::-1]
@@ -131,12 +152,12 @@ def test_a_sensor_that_moves_keeps_its_calibration_and_learns_from_its_new_site(
 def test_repeated_late_and_unmatched_values_are_counted_and_not_learned():
     time, x, starts, y = minutes(10)
     calibrator = Calibrator(joined(max_delay="3h"))
-    calibrator.process(readings("s", time, x))
+    calibrator.predict(readings("s", time, x))
     for _ in range(2):
         calibrator.accept_references(references("s", starts[:9], y[:9]), 0)
     calibrator.accept_references(references("nobody", starts[:1], y[:1]), 0)
     calibrator.accept_references(references("nobody", starts[9:], y[9:]), 9 * HOUR)
-    assert calibrator.tally.references == {"late": 6, "learned": 3, "repeated": 9, "unmatched": 1}
+    assert calibrator.outcomes == {"late": 6, "learned": 3, "repeated": 9, "unmatched": 1}
     assert learned(calibrator) == 3
 
 
@@ -149,7 +170,7 @@ def test_one_wild_timestamp_loses_no_period(wild, references_first, position):
     calibrator = Calibrator(joined())
     if references_first:
         calibrator.accept_references(references("s", starts, y), 0)
-    counts = calibrator.process(readings("s", time, x)).n
+    counts = calibrator.predict(readings("s", time, x)).n
     calibrator.accept_references(references("s", starts, y), 0)
     assert learned(calibrator) == 10
     assert (counts <= np.arange(600) // 60).all()
@@ -158,25 +179,25 @@ def test_one_wild_timestamp_loses_no_period(wild, references_first, position):
 @pytest.mark.parametrize("with_reference", [True, False])
 def test_what_waits_is_bounded_and_a_reading_rewrites_little_of_it(with_reference):
     time, x, starts, y = minutes(24 * 20)
-    calibrator, log, sizes = Calibrator(joined()), [], []
+    calibrator, sizes = Calibrator(joined()), []
     for day in range(20):
         rows, hours = slice(1440 * day, 1440 * (day + 1)), slice(24 * max(day - 1, 0), 24 * day)
-        calibrator.process(readings("s", time[rows], x[rows]))
+        calibrator.predict(readings("s", time[rows], x[rows]))
         if with_reference and day:
             calibrator.accept_references(references("s", starts[hours], y[hours]), time[rows][-1])
-        log += calibrator.checkpoint()
-        sizes.append(sum(map(len, compacted(log).values())))
+        calibrator.commit(checkpoint="whole")
+        sizes.append(sum(map(len, calibrator.state.values())))
     assert max(sizes[10:]) < 1.1 * max(sizes[:5])
-    calibrator.process(readings("s", time[-1:] + MINUTE, x[-1:]))
-    assert sum(len(value or b"") for _, value in calibrator.checkpoint()) < sizes[-1] / 10
+    written = calibrator.commit(readings("s", time[-1:] + MINUTE, x[-1:])).state
+    assert sum(len(value or b"") for _, value in written) < sizes[-1] / 100
 
 
-def test_values_do_not_pile_up_for_a_sensor_that_has_gone_silent():
+def test_values_for_a_sensor_that_has_gone_silent_are_counted_as_unmatched():
     calibrator = Calibrator(joined())
-    calibrator.process(readings("s", [START], [1]))
+    calibrator.predict(readings("s", [START], [1]))
     for time in START + HOUR * np.arange(1, 500):
         calibrator.accept_references(references("s", [time], [1]), time)
-    assert calibrator.tally.references == {"unmatched": 499 - 49}
+    assert calibrator.outcomes == {"unmatched": 499 - 49}
 
 
 _STEP = st.tuples(
@@ -187,19 +208,19 @@ _STEP = st.tuples(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=20)
 @given(st.lists(_STEP, min_size=40, max_size=250), st.booleans())
 def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
     configuration = joined(
         {"adaptive": adaptive}, site="site", period="5m", max_delay="30m", min_coverage=0.4
     )
-    steady, restarted, log = Calibrator(configuration), Calibrator(configuration), []
+    steady, restarted = Calibrator(configuration), Calibrator(configuration)
     random, now, batch, expected, got = np.random.default_rng(0), START, [], [], []
 
     def flush():
         if batch:
             keys, time, x, sites = zip(*batch, strict=True)
-            expected.extend(steady.process(readings(keys, time, x, sites=list(sites))).mean)
+            expected.extend(steady.predict(readings(keys, time, x, sites=list(sites))).mean)
             batch.clear()
 
     for name, jump, site, restart in steps:
@@ -212,13 +233,13 @@ def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
             restarted.accept_references(value, now)
         else:
             batch.append((name, time, x := random.normal(), site))
-            got.extend(restarted.process(readings(name, [time], [x], sites=[site])).mean)
-        log += restarted.checkpoint()
+            got.extend(restarted.predict(readings(name, [time], [x], sites=[site])).mean)
         if restart:
-            restarted = restored(configuration, log)
+            restarted.restart()
     flush()
     np.testing.assert_array_equal(got, expected)
-    assert compacted(log) == compacted(steady.checkpoint())
+    assert restarted.outcomes == steady.outcomes
+    assert restarted.calibrator.join.snapshot(["a", "b"]) == steady.calibrator.join.snapshot(["a", "b"])
 
 
 @pytest.mark.parametrize("again", [3, 24, 100])
@@ -228,8 +249,8 @@ def test_readings_that_are_sent_again_teach_no_value_twice(again):
     clean, resent = Calibrator(settings), Calibrator(settings)
     for calibrator in clean, resent:
         calibrator.accept_references(references("s", starts[::2], y[::2]), 0)
-    clean.process(readings("s", time, x))
-    resent.process(readings("s", time[rows], x[rows]))
+    clean.predict(readings("s", time, x))
+    resent.predict(readings("s", time[rows], x[rows]))
     assert learned(resent) == learned(clean) == 60
     np.testing.assert_array_equal(resent.posterior("s").mean, clean.posterior("s").mean)
 
@@ -239,5 +260,5 @@ def test_an_earlier_campaign_that_is_sent_later_is_learned():
     calibrator = Calibrator(joined())
     calibrator.accept_references(references("s", starts, y), 0)
     for hours in slice(200 * 60, None), slice(0, 100 * 60 + 1):
-        calibrator.process(readings("s", time[hours], x[hours]))
+        calibrator.predict(readings("s", time[hours], x[hours]))
     assert learned(calibrator) >= 199

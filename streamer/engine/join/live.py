@@ -107,7 +107,7 @@ class Join:
     def _record(self, step: Step, outcomes: Counter[str]) -> Observations:
         observations, meetings = step.observations, step.meetings
         if len(meetings):
-            step.count(outcomes)
+            step.add_outcomes_to(outcomes)
             self._values.mark_matched(meetings[meetings[:, OUTCOME] >= LEARNED, VALUE_INDEX])
             observations.met = self._sensors.keys_of(meetings[:, SLOT])
             used, indices = np.unique(meetings[:, VALUE_INDEX], return_inverse=True)

@@ -71,7 +71,7 @@ class Step(NamedTuple):
     previous_times: Floats
     """For each reading, the time of its sensor's previous one."""
 
-    def count(self, outcomes: Counter[str]) -> None:
+    def add_outcomes_to(self, outcomes: Counter[str]) -> None:
         counts = np.bincount(self.meetings[:, OUTCOME], minlength=REPEATED + 1)
         outcomes += Counter({name: int(counts[outcome]) for outcome, name in _COUNTED.items()})
 
@@ -115,7 +115,7 @@ class Sensors:
         """Hold the readings. Their sensors meet the values that fall due, or else only those `planned`."""
         slots = self.slots_of(readings.keys)
         self.sites[slots] = for_each_name(lambda names: np.array(names, object), sites)
-        time, x = (np.require(column, float, "CAW") for column in (readings.time, readings.x))
+        time, x = (np.require(column, float, ["C", "A", "W"]) for column in (readings.time, readings.x))
         if x.shape != (len(slots), self.width - FEATURES) or not len(time) == len(sites) == len(slots):
             raise ValueError("the columns of the readings do not agree with each other or with the model")
         return self._run((slots, time, site_numbers(sites), x), values, planned)
@@ -151,7 +151,11 @@ class Sensors:
         observations = Observations(
             learned[:, POSITION].copy(),
             self.keys_of(learned[:, SLOT]),
-            *(values[name].copy() for name in ("start", "end", "y", "kind", "y_std")),
+            values["start"].copy(),
+            values["end"].copy(),
+            values["y"].copy(),
+            values["kind"].copy(),
+            values["y_std"].copy(),
             bounds,
             rows[:, FEATURES:].copy(),
             rows[:, WEIGHT].copy(),

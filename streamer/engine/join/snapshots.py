@@ -15,6 +15,7 @@ from streamer.model.results import Floats, Integers
 _PART_BYTES = 250_000
 """A quarter of the largest record that a broker accepts by default."""
 _OVERHEAD_BYTES = 300
+_HEAD = -1
 
 
 class _Sensor(msgspec.Struct, array_like=True, gc=False):
@@ -65,8 +66,8 @@ class Snapshots:
         self._stored_parts: dict[str, list[int]] = {}
         """The numbers of the `waiting/` records in the store, for the keys that have any."""
         self._deleted: dict[bytes, None] = {}
-        self._restored: dict[str, dict[int | None, Any]] = {}
-        """By key and part. The `sensor/` record is the part None."""
+        self._restored: dict[str, dict[int, Any]] = {}
+        """By key and part. The `sensor/` record is the part `_HEAD`."""
 
     def take(self, key: str) -> list[Record]:
         record, site, waiting, learned = self._sensors.read(key)
@@ -100,7 +101,7 @@ class Snapshots:
         return [_part_name(key, number) for number in self._stored_parts.pop(key, ())]
 
     def restore(self, name: bytes, value: bytes | None) -> None:
-        number = None
+        number = _HEAD
         if name.startswith(WAITING):
             if not (digits := name.split(b"/")[1]).isdigit():
                 raise corrupt(name, "it is not a numbered block of readings")
@@ -108,7 +109,7 @@ class Snapshots:
         parts = self._restored.setdefault(key_of(name) or "", {})
         parts.pop(number, None)
         if value is not None:
-            kinds: Any = (_SensorOfFormat1, _Sensor) if number is None else (_BlockOfFormat1, bytes)
+            kinds: Any = (_SensorOfFormat1, _Sensor) if number == _HEAD else (_BlockOfFormat1, bytes)
             parts[number] = decode(name, value, kinds[format_of(value) > 1], msgspec.msgpack.decode)
 
     def finish_restore(self) -> None:
@@ -118,7 +119,7 @@ class Snapshots:
             key, parts = self._restored.popitem()
             if not parts:
                 continue
-            sensor = parts.pop(None, None)
+            sensor = parts.pop(_HEAD, None)
             if parts:
                 self._stored_parts[key] = sorted(parts)
             try:

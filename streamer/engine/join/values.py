@@ -61,7 +61,8 @@ def one_for_each_period(values: Table, outcomes: Counter[str]) -> Table:
 
 
 def _same_period(some: Table, others: Table) -> Mask:
-    return np.logical_and.reduce([some[field] == others[field] for field in ("site", "end", "start")])
+    same: Mask = np.all([some[field] == others[field] for field in ("site", "end", "start")], axis=0)
+    return same
 
 
 def _count_duplicates(y: Floats, standing_y: Floats, outcomes: Counter[str]) -> None:

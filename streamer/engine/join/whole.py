@@ -28,16 +28,16 @@ class WholeJoin:
         sensors = Sensors(self._settings)
         during = sensors.hold(readings, self._sites.of(readings), self._values)
         after = sensors.offer_what_is_open(self._values)
-        during.count(self.outcomes)
-        after.count(self.outcomes)
+        during.add_outcomes_to(self.outcomes)
+        after.add_outcomes_to(self.outcomes)
         after.observations.position[:] = len(readings)
         return _concatenate(during.observations, after.observations)
 
 
 def _concatenate(first: Observations, second: Observations) -> Observations:
-    columns = ("position", "start", "time", "y", "kind", "y_std", "x", "weights")
-    return Observations(
-        keys=first.keys + second.keys,
-        bounds=np.concatenate([first.bounds, first.bounds[-1] + second.bounds[1:]]),
-        **{name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in columns},
-    )
+    columns = {
+        name: np.concatenate([getattr(first, name), getattr(second, name)])
+        for name in ("position", "start", "time", "y", "kind", "y_std", "x", "weights")
+    }
+    bounds = np.concatenate([first.bounds, first.bounds[-1] + second.bounds[1:]])
+    return Observations(keys=first.keys + second.keys, bounds=bounds, met=[], note=b"", **columns)

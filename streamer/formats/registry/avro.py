@@ -105,7 +105,7 @@ def _takes_no_bytes(schema: Any, named: dict[str, Any]) -> bool:
     return bool(schema["type"] == "null" or schema.get("size") == 0)
 
 
-def _types(schema: Any) -> Iterator[str]:
+def _types(schema: Any) -> Iterator[Any]:
     """The types that a standalone schema defines or uses. A union of null and one other is "optional"."""
     if isinstance(schema, list):
         yield "optional" if len(schema) == 2 and "null" in schema else "union"

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from streamer.formats.cells import Cells, Instants, longest
-from streamer.formats.columns import Reject
+from streamer.formats.columns import Reject, Rows
 from streamer.formats.layout import MAX_MESSAGE_BYTES, Layout
 from streamer.formats.messages import JsonParser
 from streamer.formats.table import Table
@@ -134,9 +134,9 @@ def _merge(tables: list[Table]) -> Table:
     )
 
 
-def _merge_cells(parts: list[Any], order: Any) -> Cells:
+def _merge_cells(parts: list[Any], order: Rows) -> Cells:
     if all(isinstance(part, np.ndarray) for part in parts):
-        return np.concatenate(parts, dtype=float).take(order)
+        return np.asarray(np.concatenate(parts)[order], float)
     if all(isinstance(part, Instants) and not part.local for part in parts):
         return Instants(np.concatenate([part.times for part in parts])[order], local=False)
     cells: list[Any] = []
