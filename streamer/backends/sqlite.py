@@ -36,6 +36,8 @@ Role = Literal["reader", "tool", "replay", "worker"]
 
 class SqliteStore:
     def __init__(self, path: Path, role: Role = "reader", *, creates: bool = False) -> None:
+        if creates and not path.parent.is_dir():
+            raise ConfigurationError(f"cannot keep state in {path}: name a file in a folder that exists")
         if not creates and not path.is_file():
             raise ConfigurationError(f'{path} does not exist: "streamer replay --state" or a worker makes it')
         self.path, self._role = path, role
@@ -47,7 +49,10 @@ class SqliteStore:
             with ExitStack() as stack:
                 self.sql = sqlite3.connect(self.path, isolation_level=None, timeout=_LOCK_WAIT_SECONDS)
                 stack.callback(self.sql.close)
-                self._open(stack)
+                if self._role == "reader":
+                    self._require_ours()
+                else:
+                    self._take_charge(stack)
                 self._cleanup = stack.pop_all()
         except sqlite3.Error as error:
             raise self.explain(error) from None
@@ -153,44 +158,40 @@ class SqliteStore:
             f"cannot use {self.path}: {error}. Nothing in it has changed since its last checkpoint"
         )
 
-    def _open(self, stack: ExitStack) -> None:
-        if self._role == "reader":
-            return self._require_ours(may_be_empty=False)
+    def _take_charge(self, stack: ExitStack) -> None:
+        """Become the one process that changes the state, or else, for a tool, defer to the worker."""
         self.begin()
-        self._require_ours(may_be_empty=True)
+        if self._scalar("SELECT count(*) FROM sqlite_master"):
+            self._require_ours()
         if self._worker_runs():
             if self._role != "tool":
                 raise self._worker_runs_error()
-            self.sql.execute("ROLLBACK")
-            return None
-        if self._role == "worker":
-            lock = stack.enter_context(closing(sqlite3.connect(self._lock_path, isolation_level=None)))
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-        else:
-            self._holds_write_lock = True
+            self.sql.rollback()
+            return
         # A commit waits for readers, which hold their locks only during a query.
         self.sql.execute(f"PRAGMA busy_timeout = {_READER_WAIT_SECONDS * 1000}")
-        if self._scalar("PRAGMA application_id") != _APPLICATION_ID:
-            self.sql.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            self._create_tables()
-            self.commit()
-        else:
-            self._create_tables()
-        if self._role == "worker":
-            self.sql.commit()
-            # With a write-ahead log, a commit costs one write to the disk, and no reader holds it up.
-            self.sql.execute("PRAGMA journal_mode = WAL")
-            self.sql.execute("PRAGMA synchronous = FULL")
-        return None
-
-    def _create_tables(self) -> None:
+        is_new = self._scalar("PRAGMA application_id") != _APPLICATION_ID
+        self.sql.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         for table in _TABLES:
             self.sql.execute(f"CREATE {table}")
+        if self._role == "worker":
+            self._lock_as_worker(stack)
+        else:
+            self._holds_write_lock = True
+            if is_new:
+                self.commit()
 
-    def _require_ours(self, *, may_be_empty: bool) -> None:
-        ours = self._scalar("PRAGMA application_id") == _APPLICATION_ID
-        if not ours and (self._scalar("SELECT count(*) FROM sqlite_master") or not may_be_empty):
+    def _lock_as_worker(self, stack: ExitStack) -> None:
+        lock = stack.enter_context(closing(sqlite3.connect(self._lock_path, isolation_level=None)))
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+        self.commit()
+        # With a write-ahead log, a commit costs one write to the disk, and no reader holds it up.
+        self.sql.execute("PRAGMA journal_mode = WAL")
+        self.sql.execute("PRAGMA synchronous = FULL")
+
+    def _require_ours(self) -> None:
+        if self._scalar("PRAGMA application_id") != _APPLICATION_ID:
             raise StateError(f"{self.path} holds no Streamer state")
 
     @property

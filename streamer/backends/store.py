@@ -57,9 +57,13 @@ def load(
     *,
     only: Collection[str] | None = None,
     mending: bool = False,
+    live: bool = False,
 ) -> Partition:
-    """A stored partition, or `only` some of its keys. With `mending`, damaged keys are no obstacle."""
-    partition = Partition(settings, number, len(store.partitions()))
+    """A stored partition, or `only` some of its keys.
+
+    With `mending`, damaged keys are no obstacle. `live` is for a worker, as in `Partition`.
+    """
+    partition = Partition(settings, number, len(store.partitions()), live=live)
     for records in store.read(number):
         partition.restore(records if only is None else _of_keys(records, only))
     partition.finish_restore(mending=mending)

@@ -9,7 +9,7 @@ import pytest
 
 from streamer.backends.kafka.progress import Progress
 from streamer.engine.routing import unpack
-from tests.files import command
+from tests.files import command, write
 from tests.support import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
@@ -45,3 +45,22 @@ def test_the_records_that_only_kafka_holds_open():
         ["roof", ""],
         [[1, 2], [3, 4]],
     )
+
+
+def test_a_database_of_format_1_passes_over_an_edited_file_for_good(tmp_path):
+    config, state = FIXTURES / "textbook.toml", ["--state", tmp_path / "state.db"]
+    shutil.copyfile(FIXTURES / "textbook.sqlite", state[1])
+    header, *rows = (FIXTURES / "readings.csv").read_text().splitlines(keepends=True)
+    for some, new in (rows[5:85] + rows[95:], 10), (rows, 10), (rows, 0):
+        assert (
+            len(command("replay", config, write(tmp_path / "data.csv", header, *some), *state).lines) == new
+        )
+
+
+def test_a_database_of_format_1_resumes_a_file_with_no_times(tmp_path):
+    config, state = FIXTURES / "textbook.toml", ["--state", tmp_path / "state.db"]
+    # Release 0.1.0 made it from the first 8 of these rows.
+    shutil.copyfile(FIXTURES / "timeless.sqlite", state[1])
+    data = write(tmp_path / "data.csv", "x,y\n", *(f"{x},{2 * x}\n" for x in range(12)))
+    assert [line["n"] for line in command("replay", config, data, *state).lines] == [8, 9, 10, 11]
+    assert command("replay", config, data, *state).lines == []

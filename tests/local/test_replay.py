@@ -159,12 +159,16 @@ def test_a_table_of_output_accounts_for_every_row_of_the_input(config, tmp_path,
     ]
 
 
-def test_state_is_saved_only_once_an_output_file_is_whole(config, tmp_path, monkeypatch):
+def test_neither_a_failed_run_nor_a_rerun_costs_the_predictions_in_an_output_file(
+    config, tmp_path, monkeypatch
+):
     data, state = write(tmp_path / "data.csv", HEADER, *ROWS), ["--state", tmp_path / "state.db"]
     with monkeypatch.context() as patch:
         patch.setattr("pyarrow.parquet.ParquetWriter.write_table", Mock(side_effect=OSError(28, "No space")))
         command("replay", config, data, *state, "--output", tmp_path / "out.parquet", status=1)
-    assert len(command("replay", config, data, *state).lines) == len(ROWS)
+    for _ in range(2):
+        command("replay", config, data, *state, "--output", tmp_path / "out.jsonl")
+        assert (tmp_path / "out.jsonl").read_text() == command("replay", config, data).stdout
     assert "would replace" in command("replay", config, data, "--output", data, status=2).stderr
 
 

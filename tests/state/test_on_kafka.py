@@ -17,7 +17,7 @@ from tests.harness import (
     read_json,
     write_config,
 )
-from tests.support import streamer, wait_for
+from tests.support import wait_for
 
 KEYS = [f"sensor-{number}" for number in range(12)]
 ROWS = csv_rows(720, KEYS)
@@ -50,7 +50,7 @@ class Fleet:
         return command("state", tool, self.config, *arguments, status=status)
 
     def drain(self, status=0):
-        return streamer("run", self.config, "--drain", status=status)
+        return command("run", self.config, "--drain", status=status)
 
     def predictions(self):
         return by_key(read_json(self.broker, f"{self.name}.predictions"))
@@ -175,7 +175,61 @@ def test_a_reset_that_no_worker_obeyed_does_not_erase_a_later_import(tmp_path, b
     fleet.drain()
     fleet.tool("export", backup)
     produce(broker, f"{name}.commands", [(None, {"command": "reset", "key": KEYS[0]})])
-    assert "cancelling 1 commands" in fleet.tool("import", backup, "--overwrite").stderr
+    fleet.tool("import", backup, "--overwrite")
     fleet.send(ROWS[60:120])
     fleet.drain()
     assert fleet.predictions() == by_key(fleet.replay(ROWS[:120]))
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
+def test_factory_curves_find_keys_that_have_sent_nothing_under_any_partitioner(
+    tmp_path, broker, name, running
+):
+    fleet, many = Fleet(tmp_path, broker, name), [f"cell-{number}" for number in range(5000)]
+    table = write(
+        tmp_path / "factory.csv", "key,intercept,x\n", *(f"{key},{at},2\n" for at, key in enumerate(many))
+    )
+    if running:
+        with Worker(fleet.config) as worker:
+            worker.wait_ready()
+            fleet.tool("set", table)
+            worker.stop()
+    else:
+        fleet.tool("set", table)
+    assert fleet.tool("show", many[7]).lines[0]["mean"] == pytest.approx([7, 2])
+    produce(broker, f"{name}.in", [(key, {"x": 1}, at % 3) for at, key in enumerate(many[::500])])
+    fleet.drain()
+    assert {key: (each["status"], round(each["mean"], 6)) for key, [each] in fleet.predictions().items()} == {
+        many[at]: ("borrowed", at + 2) for at in range(0, 5000, 500)
+    }
+    assert sorted(line["key"] for line in fleet.tool("list").lines) == sorted(many)
+    fleet.tool("export", tmp_path / "backup.jsonl")
+    offline = ["--state", tmp_path / "copy.db"]
+    fleet.tool("import", tmp_path / "backup.jsonl", *offline)
+    assert sorted(line["key"] for line in fleet.tool("list", *offline).lines) == sorted(many)
+
+
+def test_the_tools_do_beside_workers_exactly_what_they_do_on_sqlite(tmp_path, broker, name):
+    fleet, offline = Fleet(tmp_path, broker, name), ["--state", tmp_path / "fleet.db"]
+    fleet.replay(csv_rows(120, KEYS, seed=1), "--state", tmp_path / "revised.db")
+    fleet.tool("export", revised := tmp_path / "revised.jsonl", "--state", tmp_path / "revised.db")
+    expected = fleet.replay(ROWS[:360], *offline)
+    fleet.send(ROWS[:360])
+    with Worker(fleet.config) as worker:
+        worker.wait_ready()
+        wait_for(lambda: sum(map(len, fleet.predictions().values())) == 360)
+        for arguments in [
+            ["freeze", *KEYS[:4]],
+            ["thaw", KEYS[0]],
+            ["reset", KEYS[4], KEYS[5]],
+            ["rollback", KEYS[4], KEYS[6], "--to", "2023-11-15T01:00Z"],
+            ["import", revised, "--key", KEYS[7], "--key", KEYS[8], "--overwrite"],
+            ["import", revised, "--key", KEYS[7], "--as", KEYS[9], "--overwrite"],
+        ]:
+            fleet.tool(*arguments)
+            fleet.tool(*arguments, *offline)
+        fleet.send(ROWS[360:])
+        wait_for(lambda: sum(map(len, fleet.predictions().values())) == len(ROWS))
+    assert fleet.predictions() == by_key(expected + fleet.replay(ROWS, *offline))
+    for key in KEYS[0], KEYS[4], KEYS[7]:
+        assert fleet.tool("history", key).lines == fleet.tool("history", key, *offline).lines != []

@@ -1,5 +1,6 @@
 """One connection to the broker. It has no thread: packets move only when `exchange` is called."""
 
+import socket
 import ssl
 import time
 from collections.abc import Callable, Sequence
@@ -67,6 +68,7 @@ class Connection:
         client.on_subscribe = lambda _client, _data, _id, reasons, _properties: self._answers.extend(reasons)
         client.on_message = self._on_message
         client.on_publish = self._on_publish
+        client.on_socket_open = lambda _client, _data, opened: _send_at_once(opened)
         if settings.username is not None:
             password = settings.password.get_secret_value() if settings.password else None
             client.username_pw_set(settings.username, password)
@@ -100,8 +102,8 @@ class Connection:
 
     def __exit__(self, *_: object) -> None:
         self._client.disconnect()
-        if socket := self._client.socket():
-            socket.close()
+        if opened := self._client.socket():
+            opened.close()
 
     def __str__(self) -> str:
         return f"the MQTT broker at {self._settings.address}"
@@ -175,6 +177,11 @@ class Connection:
 
     def _on_publish(self, _client: Client, _data: Any, packet_id: int, answer: ReasonCode, _: object) -> None:
         self.confirmed.append((packet_id, str(answer) if answer.is_failure else None))
+
+
+def _send_at_once(opened: Any) -> None:
+    """Nagle's algorithm would hold each short burst of packets back for 40 ms."""
+    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
 
 
 def _tls_context(settings: MqttSettings) -> ssl.SSLContext:

@@ -22,6 +22,7 @@ from streamer.backends.mqtt.redelivery import Received
 from streamer.backends.mqtt.topics import Origin, Topics
 from streamer.backends.sqlite import SqliteStore
 from streamer.backends.store import load, with_stored_schema
+from streamer.engine.commands import Tick
 from streamer.engine.effects import Effects
 from streamer.engine.partition import Partition, References
 from streamer.errors import Unavailable
@@ -35,6 +36,8 @@ from streamer.settings import Settings
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+_PUBLISH_SECONDS = 0.5
+"""How long results may hold up input. The broker may drop what waits too long, and the outbox does not."""
 _BATCH_BYTES = 8 << 20
 _QUIET_SECONDS = 2.0
 """MQTT cannot say how much input is waiting, so this long a silence ends a drain."""
@@ -76,7 +79,8 @@ class Gateway(Source[Receipt], Store[Receipt]):
         return {0: self._settings.lists is None}
 
     def restore(self, numbers: Collection[int]) -> dict[int, Partition]:
-        return {0: load(self._settings, self._database)}
+        self._partition = load(self._settings, self._database, live=True)
+        return {0: self._partition}
 
     def poll(self) -> Poll[Receipt] | None:
         if commands := self._database.take_commands():
@@ -90,7 +94,9 @@ class Gateway(Source[Receipt], Store[Receipt]):
             raise
         if not taken:
             self._delete_confirmed()
-            return None
+            return (
+                Poll({0: [Delivery(Tick())]}, Receipt()) if self._partition.due(time.time() * 1000) else None
+            )
         self._last_input = time.monotonic()
         new = self._received.new_among(
             [each for each in taken if self._topics.origin(each.topic)], self._timed
@@ -126,17 +132,19 @@ class Gateway(Source[Receipt], Store[Receipt]):
         return self._outbox.size > self._outbox.refused
 
     def _receive(self) -> list[Message]:
-        """Exchange packets until there is input and no more is at hand, or for a moment at most."""
+        """Exchange packets until the outbox is empty and no more input is at hand, or for a moment at most."""
         connection = self._connection or self._connect()
-        received, size, counted = connection.received, 0, 0
-        deadline = time.monotonic() + _POLL_SECONDS
-        while len(received) < RECEIVE_MAXIMUM and size < _BATCH_BYTES:
+        received, size, started = connection.received, 0, time.monotonic()
+        # The broker keeps QoS 1 within RECEIVE_MAXIMUM. These limits are for QoS 0 and for large messages.
+        while len(received) <= RECEIVE_MAXIMUM and size < _BATCH_BYTES:
             self._outbox.send(connection)
-            patient = not received or self._is_publishing or self._settings.lists is None
-            left = deadline - time.monotonic()
+            left = started + (_PUBLISH_SECONDS if self._is_publishing else _POLL_SECONDS) - time.monotonic()
+            # A sample of one message would let a stray one fix the length of a list.
+            patient = self._is_publishing or not received or self._settings.lists is None
+            count = len(received)
             if left <= 0 or not (connection.exchange(left if patient else 0) or patient):
                 break
-            size, counted = size + sum(len(each.payload) for each in received[counted:]), len(received)
+            size += sum(len(each.payload) for each in received[count:])
         return received.copy()
 
     def _connect(self) -> Connection:

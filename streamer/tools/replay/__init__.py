@@ -1,6 +1,8 @@
 """`streamer replay`: the loop over a file or a pipe."""
 
-from contextlib import ExitStack
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from streamer.backends.files import STDIN, FileSource, FileStore, read_ahead
@@ -16,6 +18,8 @@ from streamer.runtime.ports import Observer
 from streamer.settings import Settings
 from streamer.tools.replay.resume import ResumingStore
 from streamer.tools.replay.summary import Summary
+
+log = logging.getLogger(__name__)
 
 
 def replay(
@@ -43,19 +47,26 @@ def replay(
             from streamer.report.observer import Report  # loads Matplotlib
 
             observers.append(pictures := Report(settings))
-        with open_output(settings, output) as writer:
-            resuming = database and ResumingStore(settings, database, writer, path, streams=output is None)
+        draft = stack.enter_context(_draft_of(output)) if output and state and path.is_file() else None
+        with open_output(settings, draft or output) as writer:
+            resuming = database and ResumingStore(settings, database, writer, path, streams=draft is None)
             batches = read_ahead(batches) if path.is_file() else batches
             source = FileSource(
                 path, resuming.unseen(batches) if resuming else batches, reference, references
             )
             with resuming or FileStore(Partition(settings), writer) as store:
                 Loop(*observers).run(source, store)
-        waiting = store.partition.finish_input()
-        summary.add(store.flush(store.partition))
+                waiting = store.partition.finish_input()
+                store.commit([last := store.flush(store.partition)], None)
+                summary.add(last)
+        passed_over = resuming.passed_over if resuming else 0
+        if draft and output:
+            if passed_over and not summary.predictions and output.exists():
+                log.warning("there is no new prediction, so %s is left as it was", output)
+            else:
+                draft.replace(output)
         if resuming:
             resuming.save()
-    passed_over = resuming.passed_over if resuming else 0
     summary.log(store.partition, passed_over, waiting)
     warnings = shifts.warn() if references else []
     if report:
@@ -63,6 +74,16 @@ def replay(
     summary.require_usable(path, summary.predictions + passed_over)
     if reference:
         summary.require_usable(reference, sum(len(batch.readings) for batch in references))
+
+
+@contextmanager
+def _draft_of(output: Path) -> Iterator[Path]:
+    """A prediction cannot be made again once the state is saved, so only a whole file replaces another."""
+    draft = output.with_stem(f"{output.stem}.partial")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _check_paths(path: Path, reference: Path | None, written: dict[str, Path | None]) -> None:

@@ -10,6 +10,7 @@ from streamer.backends.store import StateStore, load, with_stored_schema
 from streamer.engine.calibrator import Calibrator
 from streamer.engine.commands import Adopt, Curve
 from streamer.engine.partition import Partition
+from streamer.errors import StreamerError
 from streamer.model.results import STATUSES, Floats, Posterior
 from streamer.settings import Settings
 from streamer.tools.state.coefficients import write_table
@@ -58,7 +59,18 @@ def show(settings: Settings, store: StateStore, key: str, target: str | None) ->
 
 
 def show_fleet(settings: Settings, store: StateStore, target: str | None) -> dict[str, Any]:
-    raise NotImplementedError
+    """Every partition holds the same curve, so the first is asked."""
+    partition = load(with_stored_schema(settings, store), store)
+    curves = {
+        name: curve.as_dict()
+        for name in chosen_targets(settings, target)
+        if (curve := partition.calibrators[name].bank.fleet_curve())
+    }
+    if not curves:
+        raise StreamerError(
+            "the fleet has no curve yet: it needs model.pool = true, and keys with references"
+        )
+    return curves.get(target or "") or {"targets": curves}
 
 
 def history(settings: Settings, store: StateStore, key: str, target: str | None) -> Iterator[dict[str, Any]]:
