@@ -6,6 +6,8 @@ x-streamer: &streamer
   build: .
   init: true
   restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   volumes:
