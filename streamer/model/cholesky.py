@@ -11,7 +11,7 @@ import numpy as np
 
 from streamer.model.basis import shift
 from streamer.model.compiled import Cells, at, helper, subroutine
-from streamer.model.layout import Shape, factor_size
+from streamer.model.layout import Model, packed_size
 from streamer.model.results import Floats, Integers
 
 # Anything smaller has no square.
@@ -19,15 +19,15 @@ TINY = 1e-150
 
 
 def unpack(packed: Floats, terms: int) -> Floats:
-    """The factor that begins each row, as a square matrix."""
+    """Each packed factor as a square matrix."""
     matrices = np.zeros((len(packed), terms + 1, terms + 1))
-    matrices[:, ~np.tri(terms + 1, k=-1, dtype=bool)] = packed[:, : factor_size(terms)]
+    matrices[:, ~np.tri(terms + 1, k=-1, dtype=bool)] = packed
     return matrices
 
 
 def diagonal(terms: int) -> Integers:
     """Where the pivots of R lie in a packed factor."""
-    return np.array([factor_size(terms) - factor_size(terms - row) for row in range(terms)])
+    return np.array([packed_size(terms + 1) - packed_size(terms + 1 - row) for row in range(terms)])
 
 
 @helper
@@ -64,14 +64,14 @@ def substitute(upper: Cells, basis: Cells, column: int, terms: int) -> float:
 
 
 @subroutine
-def recentre(shape: Shape, factor: Cells, distance: Cells, target_distance: float, spare: Cells) -> None:
+def recentre(model: Model, factor: Cells, distance: Cells, target_distance: float, spare: Cells) -> None:
     """Express the same posterior about a centre that has moved by `distance`."""
-    terms = shape.terms
+    terms = model.terms
     for row in range(terms):
         upper = line(factor, terms, row)
         for column in range(terms):
             spare[column] = upper[column] if column >= row else 0.0
-        shift(shape, distance, spare)
+        shift(model, distance, spare)
         for column in range(row, terms):
             upper[column] = spare[column]
     factor[terms] -= target_distance * factor[0]

@@ -1,67 +1,80 @@
 """A key's time, taken from its events alone, in epoch milliseconds.
 
-A clock is two cells: the time that it believes, and the time that the last event claimed. Readings and
-references have a clock each, so readings without y alter nothing but a reference's wrong date, and
-references may run a day behind.
+Readings and references have a clock each, so that references may run a day behind the readings.
 """
 
 import math
+from typing import Any
 
-from streamer.model.compiled import Cells, at, helper
-from streamer.model.layout import READING_CLOCK, READING_INTERVAL, REFERENCE_CLOCK, TIME_BEFORE_REFERENCE
+from streamer.model.adaptive.constants import DAY, YEAR
+from streamer.model.compiled import helper
+from streamer.model.layout import Key, Model
 
-_DAY = 86_400_000.0
-LARGE_JUMP = 366 * _DAY
-
-
-@helper
-def tick(clock: Cells, time: float) -> None:
-    """Follow the events' times, but go back, or make a large jump, only when two in a row agree.
-
-    So one late event leaves the clock alone, and no wrong time can freeze it.
-    """
-    if math.isnan(time):
-        return
-    now, claimed = clock[0], clock[1]
-    if not abs(time - now) > LARGE_JUMP:
-        clock[0] = now if claimed == now and time < now else time
-    elif abs(time - claimed) < abs(claimed - now) * 1.5:
-        clock[0] = time
-    clock[1] = time
+_DAY = 1000 * DAY
+# A step of more than this is a clock that was reset, unless later events bear it out.
+LARGE_JUMP = 5000 * YEAR
 
 
 @helper
-def _check_reference_date(row: Cells, before: float, leapt: bool) -> None:
+def nearest_time(clock: Any, time: float) -> float:
+    """The clock's time or, for an event that comes back from a jump, its time before that jump."""
+    came_back = abs(time - clock.time) > LARGE_JUMP and abs(time - clock.before_jump) < abs(time - clock.time)
+    return float(clock.before_jump if came_back else clock.time)
+
+
+@helper
+def since_reference(key: Key, time: float) -> float:
+    """Seconds from the last reference to `time`: negative for a late event, NaN where there are no times."""
+    return (time - nearest_time(key.reference_clock, time)) / 1000
+
+
+@helper
+def note_reference(model: Model, key: Key, time: float) -> None:
+    """Move the references' clock. It goes back only once a few references have carried on from earlier."""
+    clock = key.reference_clock
+    key.history.reading_before_reference = key.reading_clock.time
+    if abs(time - clock.time) > LARGE_JUMP:
+        clock.before_jump, clock.time = clock.time, time
+    clock.behind = (clock.behind + 1 if time >= clock.claimed else 1) if time < clock.time else 0
+    if not 0 < clock.behind < model.few:
+        clock.time = time
+    clock.claimed = time
+
+
+@helper
+def _check_reference_date(key: Key, before: float, leapt: bool) -> None:
     """Readings that carry on from before the last reference show that it was dated ahead.
 
     If they then leap back to it, they were only a buffer that was sent late.
     """
-    now, earlier, claimed = row[READING_CLOCK], row[TIME_BEFORE_REFERENCE], row[REFERENCE_CLOCK + 1]
-    if before == row[REFERENCE_CLOCK] and earlier <= now < before - _DAY:
-        row[REFERENCE_CLOCK] = earlier
-        row[REFERENCE_CLOCK + 1] = before if before - earlier <= LARGE_JUMP else earlier
-    elif leapt and row[REFERENCE_CLOCK] == earlier and earlier < claimed <= min(now, earlier + LARGE_JUMP):
-        row[REFERENCE_CLOCK] = claimed
+    now, earlier, clock = key.reading_clock.time, key.history.reading_before_reference, key.reference_clock
+    if before == clock.time and earlier <= now < before - _DAY:
+        clock.time, clock.claimed = earlier, before
+    elif leapt and clock.time == earlier and earlier < clock.claimed <= now:
+        clock.time = clock.claimed
 
 
 @helper
-def note_reading(row: Cells, time: float) -> None:
-    """Move the readings' clock, and follow their usual interval, which one outage can only double."""
-    before = row[READING_CLOCK]
-    tick(at(row, READING_CLOCK), time)
-    step, usual = row[READING_CLOCK] - before, row[READING_INTERVAL]
-    _check_reference_date(row, before, step > _DAY and not step < 4 * usual)
-    if step > usual:
-        row[READING_INTERVAL] = min(step, 2 * usual)
+def note_reading(key: Key, time: float) -> None:
+    """Move the readings' clock. It goes back, or makes a large jump, only when two readings in a row agree."""
+    clock, last = key.reading_clock, key.last
+    before, claimed = clock.time, clock.claimed
+    if math.isnan(time):
+        return
+    if not abs(time - before) > LARGE_JUMP:
+        clock.time = before if claimed == before and time < before else time
+    elif abs(time - claimed) < abs(claimed - before) * 1.5:
+        clock.time = time
+    clock.claimed = time
+
+    step = clock.time - before
+    _check_reference_date(key, before, step > _DAY and not step < 4 * last.interval)
+    # The usual interval leans to the longer gaps, but one outage can only double it.
+    if step > last.interval:
+        last.interval = min(step, 2 * last.interval)
     elif step > 0:
-        row[READING_INTERVAL] = step if math.isnan(usual) else usual + (step - usual) / 32
-
-
-@helper
-def since_reference(row: Cells, time: float) -> float:
-    """Seconds from the last reference to `time`: negative for a late event, NaN where there are no times."""
-    believed, claimed = row[REFERENCE_CLOCK], row[REFERENCE_CLOCK + 1]
-    if not time >= min(believed, claimed) - LARGE_JUMP:
-        time = row[READING_CLOCK]
-    agrees_with_a_jump = abs(claimed - believed) > LARGE_JUMP and abs(time - claimed) < abs(time - believed)
-    return float(time - (claimed if agrees_with_a_jump else believed)) / 1000
+        last.interval = step if math.isnan(last.interval) else last.interval + (step - last.interval) / 32
+    # A curve that came without a time ages from the first reading.
+    undated = math.isnan(key.reference_clock.time) or (key.history.count == 0 and abs(step) > LARGE_JUMP)
+    if undated and key.history.has_curve:
+        key.reference_clock.time = clock.time

@@ -16,6 +16,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Cells = Any
 """The address of some float64s, indexed as an array is. See `at`."""
 
+_KERNEL_MODULES = (
+    "basis", "cholesky", "clock", "compiled", "kernel", "layout", "results", "student", "textbook",
+)  # fmt: skip
+
 # Division by zero gives inf or NaN as in NumPy. No fast-math: it would let rounding differ between machines.
 _jit: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -45,7 +49,8 @@ def source_digest() -> str:
     Numba's cache watches only the file of the function that it holds, but also keys on that function's
     closure. A kernel that closes over this digest is compiled again when any of its helpers changes.
     """
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    folder = Path(__file__).parent
+    sources = [*(folder / f"{name}.py" for name in _KERNEL_MODULES), *sorted(folder.glob("adaptive/*.py"))]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
@@ -79,3 +84,52 @@ def _at(_context: Any, cells: Any, offset: Any) -> Any:
 
 
 at = cast(Callable[[Cells, int], Cells], intrinsic(_at))
+
+
+def viewer(members: Any) -> Callable[[Cells, Any], Any]:
+    """A compiled function `(cells, offsets)` that gives a named tuple of addresses within those cells.
+
+    A member that is annotated with a NumPy record is such a record, and any other is `Cells`.
+    """
+    groups = [annotation.__metadata__[0] for annotation in members.__annotations__.values()]
+    pointer = numba.types.CPointer(numba.float64)  # type: ignore[no-untyped-call]
+    kinds = [pointer if isinstance(group, str) else numba.from_dtype(group.dtype) for group in groups]
+    view = numba.types.NamedTuple(kinds, members)  # type: ignore[no-untyped-call]
+
+    def addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start, offsets = arguments[0], context.make_array(signature.args[1])(context, builder, arguments[1])
+        found = []
+        for member, kind in enumerate(kinds):
+            offset = builder.load(builder.gep(offsets.data, [context.get_constant(numba.int64, member)]))
+            found.append(builder.bitcast(builder.gep(start, [offset]), context.get_value_type(kind)))
+        return context.make_tuple(builder, view, found)
+
+    def typed(_context: Any, cells: Any, offsets: Any) -> Any:
+        return view(cells, offsets), addresses
+
+    return cast(Callable[[Cells, Any], Any], intrinsic(typed))
+
+
+@helper
+def dot(left: Cells, right: Cells, size: int) -> float:
+    total = 0.0
+    for index in range(size):
+        total += left[index] * right[index]
+    return total
+
+
+@helper
+def copy(source: Cells, target: Cells, size: int) -> None:
+    for index in range(size):
+        target[index] = source[index]
+
+
+@helper
+def clear(cells: Cells, size: int) -> None:
+    for index in range(size):
+        cells[index] = 0.0
+
+
+@helper
+def clip(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value

@@ -1,51 +1,34 @@
 """The loop over a batch of events: predict each, then learn it. Every entry point runs this one."""
 
+import logging
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from streamer.model import layout as cell
-from streamer.model import textbook
-from streamer.model.adaptive.forecast import forecast, is_extrapolating, is_stale
-from streamer.model.adaptive.learning import learn
-from streamer.model.adaptive.root_free import copy
-from streamer.model.basis import expand, widen_ranges
-from streamer.model.clock import note_reading, since_reference, tick
-from streamer.model.compiled import Cells, at, helper, kernel, source_digest
-from streamer.model.layout import Shape
-from streamer.model.results import CHANGED, EXTRAPOLATING, OK, OUTLIER, STALE, WARMING_UP
-from streamer.model.student import TABLE_SIZE, quantile
+from streamer.model import layout, textbook
+from streamer.model.adaptive import events
+from streamer.model.basis import Period, Reference, expand, mean_basis
+from streamer.model.clock import note_reading, note_reference, since_reference
+from streamer.model.compiled import at, copy, helper, kernel, source_digest
+from streamer.model.layout import Key, Model, Work, open_key, open_work
+from streamer.model.results import (
+    BORROWED,
+    CALIBRATION,
+    CHANGED,
+    CHECK,
+    OK,
+    REASONS,
+    STALE,
+    STUCK,
+    DISPUTED,
+    TARE,
+    WARMING_UP,
+)
+from streamer.model.student import quantile
 
-RECENT_REFERENCES = 100
-OVERLOAD = 1e10
-
-
-@helper
-def _mean_basis(shape: Shape, row: Cells, x: Cells, readings: int, basis: Cells, spare: Cells) -> None:
-    for reading in range(readings):
-        expand(shape, at(x, reading * shape.features), at(row, cell.CENTRES), spare if reading else basis)
-        for term in range(shape.terms if reading else 0):
-            basis[term] += (spare[term] - basis[term]) / (reading + 1)
-
-
-@helper
-def _overload_ends(shape: Shape, row: Cells, x: Cells) -> bool:
-    """Whether a feature has so far read one huge code, about which this x would lose its digits."""
-    ends = False
-    for feature in range(shape.features):
-        code = abs(row[cell.CENTRES + feature])
-        if code > OVERLOAD and row[shape.lows + feature] == row[shape.highs + feature]:
-            ends |= 0 < 1e6 * abs(x[feature]) < code
-    return ends
-
-
-@helper
-def _score(row: Cells, error: float, half_width: float) -> None:
-    if abs(error) < 1e150 and half_width >= 0:
-        kept, covered = 1 - 1 / RECENT_REFERENCES, 1.0 if abs(error) <= half_width else 0.0
-        row[cell.RECENT_SQUARED_ERROR] = kept * row[cell.RECENT_SQUARED_ERROR] + error * error
-        row[cell.RECENT_COVERAGE] = kept * row[cell.RECENT_COVERAGE] + covered
-        row[cell.RECENT_WEIGHT] = kept * row[cell.RECENT_WEIGHT] + 1
+_DAY = 86_400_000.0
+_FIRST, _LEARNING, _VISIT, _TARE, _CHANGE = map(REASONS.index, ("first", "learning", "calibration", "tare", "change"))
+_NO_RECORD = -1
 
 
 @helper
@@ -53,92 +36,159 @@ def _defined(value: float) -> float:
     return value if abs(value) < math.inf else math.nan
 
 
+@helper
+def _mean_features(model: Model, period: Period, work: Work) -> None:
+    copy(period.readings, work.x, model.features)
+    total = period.readings[model.features] if period.count > 1 else 1.0
+    for reading in range(1, period.count):
+        x = at(period.readings, reading * (model.features + 1))
+        total += x[model.features]
+        for feature in range(model.features):
+            work.x[feature] += (x[feature] - work.x[feature]) * x[model.features] / total
+
+
+@helper
+def _score(model: Model, key: Key, error: float, half_width: float) -> None:
+    """Follow the error and coverage of recent references."""
+    history = key.history
+    if abs(error) < 1e150 and half_width >= 0:
+        kept = 1 - 1 / model.memory
+        history.recent_squared_error = kept * history.recent_squared_error + error * error
+        history.recent_coverage = kept * history.recent_coverage + (abs(error) <= half_width)
+        history.recent_weight = kept * history.recent_weight + 1
+
+
+@helper
+def _record_due(model: Model, key: Key, had_curve: bool, kind: int, verdict: int, time: float) -> int:
+    """Why a reference that has taught the key calls for a calibration record, if it does.
+
+    While it merely learns, a key gets one a day, and one whenever its references have grown fourfold.
+    """
+    history, audit = key.history, key.audit
+    if not history.has_curve:
+        return _NO_RECORD
+    if not had_curve or audit.id == 0:
+        return _FIRST
+    if kind == CALIBRATION or kind == TARE:
+        return _TARE if kind == TARE else _VISIT
+    if verdict == CHANGED:
+        return _CHANGE
+    grown = history.learned - 1 >= model.evidence * (audit.learned - 1) or history.learned <= audit.learned
+    return _LEARNING if grown or abs(time - audit.time) >= _DAY else _NO_RECORD
+
+
 @cache
 def kernel_for(adaptive: bool) -> Any:
-    """The compiled loop of one of the two models. It checks nothing: `Posteriors` does."""
+    """The compiled loop of one of the two models. It checks nothing: `Posteriors` does.
+
+    It takes the events from `start` on whose slots fall to `share`, one of `shares`. Each record that falls
+    due is a copy of the key's row in `snapshots`, followed by the event's number. It returns how many
+    records there are and, since it stops when `snapshots` is full, the event to go on from.
+    """
     digest = source_digest()
 
     def run(
-        shapes: Any, own_cells: Any, state: Any, learning: bool,
-        slots: Any, times: Any, xs: Any, ys: Any, bounds: Any, pooled_xs: Any,
-        figures: Any, counts: Any, statuses: Any,
-    ) -> None:  # fmt: skip
+        offsets: Any, space: Any, rows: Any, learning: bool, start: int, share: int, shares: int,
+        slots: Any, times: Any, xs: Any, ys: Any, details: Any, bounds: Any, pooled: Any,
+        figures: Any, counts: Any, statuses: Any, snapshots: Any,
+    ) -> tuple[int, int]:  # fmt: skip
         _ = digest
-        shape, size = shapes[0], len(slots)
-        # One array holds all three, since each argument costs a call from Python about 0.1 µs.
-        fresh, quantiles = at(own_cells, 0), at(own_cells, shape.width)
-        basis = at(quantiles, TABLE_SIZE)
-        spare = at(basis, shape.terms + 1)
-        for event in range(size):
-            row, answer = at(state, slots[event] * shape.width), at(figures, event)
-            time, y = times[event], ys[event] if learning else math.nan
-            pooled = bounds[event + 1] - bounds[event] if len(bounds) else 0
-            x = (
-                at(pooled_xs, bounds[event] * shape.features)
-                if pooled > 0
-                else at(xs, event * shape.features)
-            )
-            readings = max(pooled, 1)
-
-            _mean_basis(shape, row, x, readings, basis, spare)
-            elapsed = since_reference(row, time)
-            status = OK
-            if adaptive:
-                expected = forecast(shape, row, basis, elapsed, spare)
-                mean, squared_scale, model_share, dof = expected[:4]
-                if math.isnan(shape.tolerance) and is_stale(expected):
-                    status = STALE
-                elif is_extrapolating(shape, row, x, expected):
-                    status = EXTRAPOLATING
+        work, size, records, places = open_work(at(space, 0), offsets[1]), len(slots), 0, offsets[0]
+        model, fresh = work.model, open_key(work.fresh, places)
+        for event in range(start, size):
+            if shares > 1 and (slots[event] >> 4) % shares != share:
+                continue
+            row = at(rows, slots[event] * model.width)
+            key = open_key(row, places)
+            history, last = key.history, key.last
+            joined = bounds[event + 1] - bounds[event] if len(bounds) else 0
+            period = Period(at(xs, event * model.features), 1)
+            if joined > 0:
+                period = Period(at(pooled, bounds[event] * (model.features + 1)), joined)
+                _mean_features(model, period, work)
+                mean_basis(model, period, key.centres, work.basis, work.spare)
             else:
-                mean, squared_scale, model_share, dof = textbook.forecast(shape, row, basis, spare)
-            half_width = _defined(quantile(quantiles, dof) * math.sqrt(squared_scale))
+                copy(period.readings, work.x, model.features)
+                expand(model, work.x, key.centres, work.basis)
+            time = key.reading_clock.time if math.isnan(times[event]) else times[event]
+            elapsed = since_reference(key, time)
+
+            if adaptive:
+                expected = events.forecast(model, key, work, elapsed)
+                mean, correction, squared_scale, model_share, dof, status = events.publish(
+                    model, key, work, expected, joined == 0
+                )
+            else:
+                mean, squared_scale, model_share, dof = textbook.forecast(model, key, work)
+                correction, status = 0 * mean, OK
+            half_width = _defined(quantile(work.quantiles, dof) * math.sqrt(squared_scale))
             tails = 1 + 2 / (dof - 2) if dof > 2 else math.nan
             variance, model_variance = _defined(squared_scale * tails), _defined(model_share * tails)
-            status = WARMING_UP if math.isnan(variance) else STALE if half_width > shape.tolerance else status
-            counts[event] = row[cell.COUNT]
+            if status != STUCK and status != DISPUTED:
+                status = WARMING_UP if math.isnan(variance) else STALE if half_width > model.tolerance else status
+                status = BORROWED if status == OK and history.borrowed else status
+            counts[0, event], counts[1, event] = history.count, key.audit.id
+            age = math.nan if history.count == 0 else 0.0 if elapsed < 0 else elapsed
 
-            verdict = OK
+            verdict, y = OK, ys[event] if learning else math.nan
             if not math.isnan(y):
-                if shape.centred and (row[cell.COUNT] == 0 or (adaptive and _overload_ends(shape, row, x))):
-                    copy(at(fresh, cell.CENTRES), at(row, cell.CENTRES), shape.width - cell.CENTRES)
-                    row[cell.TARGET_CENTRE] = y
-                    for feature in range(shape.features):
-                        row[cell.CENTRES + feature] = x[feature]
-                    if not adaptive:
-                        textbook.start(shape, row, spare)
-                    _mean_basis(shape, row, x, readings, basis, spare)
-                before, row[cell.TIME_BEFORE_REFERENCE] = row[cell.REFERENCE_CLOCK], row[cell.READING_CLOCK]
-                tick(at(row, cell.REFERENCE_CLOCK), row[cell.READING_CLOCK] if math.isnan(time) else time)
-                if adaptive:
-                    advance = (row[cell.REFERENCE_CLOCK] - before) / 1000
-                    verdict = learn(shape, row, fresh, basis, y, expected, elapsed, advance, spare)
-                    if verdict == CHANGED:
-                        row[cell.LAST_CHANGE_TIME] = row[cell.REFERENCE_CLOCK]
+                kind, stated = (int(details[event, 0]), details[event, 1]) if len(details) else (0, 0.0)
+                reference = Reference(y, kind, stated)
+                had_curve, taught = history.has_curve, False
+                _score(model, key, y - mean, half_width)
+                if kind == CHECK:
+                    history.last_check_time = time
+                    if adaptive:
+                        verdict = events.check(model, key, expected, reference)
                 else:
-                    textbook.learn(shape, row, basis, y, spare)
-                row[cell.COUNT] += 1
-                for reading in range(0 if verdict == OUTLIER else readings):
-                    widen_ranges(shape, row, at(x, reading * shape.features))
-                _score(row, y - mean, half_width)
+                    note_reference(model, key, time)
+                    if adaptive:
+                        verdict, taught = events.take(
+                            model, key, work, fresh, expected, period, reference, time, squared_scale
+                        )
+                    elif not history.frozen:
+                        textbook.learn(model, key, work, period, reference)
+                        taught = True
+                    history.count += 1
+                    history.last_reference = y
+                history.last_value = y
+                if verdict == CHANGED:
+                    history.last_change_time = time
+                reason = _record_due(model, key, had_curve, kind, verdict, time) if taught else _NO_RECORD
+                if reason != _NO_RECORD:
+                    audit = key.audit
+                    audit.id, audit.time, audit.reason, audit.learned = audit.id + 1, time, reason, history.learned
+                    if len(snapshots):
+                        copy(row, at(snapshots, records * (model.width + 1)), model.width)
+                        snapshots[records, model.width] = event
+                        records += 1
 
-            if learning and pooled > 0:
-                row[cell.UNSHOWN_VERDICT] = max(row[cell.UNSHOWN_VERDICT], verdict)
+            if learning and joined > 0:
+                last.unshown_verdict = CHANGED if last.unshown_verdict == CHANGED else verdict or last.unshown_verdict
+                status = verdict or status
             elif learning:
-                if not math.isnan(variance):
-                    verdict = max(verdict, int(row[cell.UNSHOWN_VERDICT]))
-                note_reading(row, time)
-                row[cell.UNSHOWN_VERDICT], row[cell.LAST_STATUS] = OK, verdict or status
-                row[cell.LAST_VARIANCE], row[cell.LAST_MODEL_VARIANCE] = variance, model_variance
-                row[cell.LAST_HALF_WIDTH] = half_width
-            statuses[event] = verdict or status
-            answer[cell.MEAN * size] = _defined(mean)
-            answer[cell.VARIANCE * size] = variance
-            answer[cell.MODEL_VARIANCE * size] = model_variance
-            answer[cell.LOWER * size] = _defined(mean - half_width)
-            answer[cell.UPPER * size] = _defined(mean + half_width)
-            answer[cell.REFERENCE_AGE * size] = 0.0 if elapsed < 0 else elapsed
-            answer[cell.SQUARED_SCALE * size] = squared_scale
-            answer[cell.DOF * size] = dof
+                shown = verdict == OK and not math.isnan(variance) or last.unshown_verdict == CHANGED
+                verdict = last.unshown_verdict if shown else verdict
+                status = status if status == STUCK else verdict or status
+                if adaptive:
+                    events.note_runs(model, key, period.readings, times[event])
+                copy(period.readings, key.last_x, model.features)
+                note_reading(key, times[event])
+                last.unshown_verdict, last.status, last.mean, last.correction = OK, status, mean, correction
+                last.variance, last.model_variance, last.half_width = variance, model_variance, half_width
+
+            statuses[event], answer = status, at(figures, event)
+            answer[layout.MEAN * size] = _defined(mean)
+            answer[layout.VARIANCE * size] = variance
+            answer[layout.MODEL_VARIANCE * size] = model_variance
+            answer[layout.LOWER * size] = _defined(mean - half_width)
+            answer[layout.UPPER * size] = _defined(mean + half_width)
+            answer[layout.REFERENCE_AGE * size] = age
+            answer[layout.CORRECTION * size] = _defined(correction)
+            answer[layout.SQUARED_SCALE * size] = squared_scale
+            answer[layout.DOF * size] = dof
+            if 0 < len(snapshots) == records:
+                return records, event + 1
+        return records, size
 
     return kernel(run, nogil=True)

@@ -1,126 +1,241 @@
-"""Where things lie in a key's row of state, and the settings as the kernel reads them.
+"""A key's state as named fields, and the settings and working space that the kernel is given.
 
-A row is: the figures named below, three for each feature (centre, low, high), then the model's own.
-Rows are checkpointed as they are, so any change of place or meaning needs a new spec.STATE_VERSION.
+Each key is one contiguous row, described by a NumPy structured type. The kernel sees it as a `Key`: a tuple
+of the addresses of its groups and arrays. It is therefore compiled once, whatever the number of terms.
+Times are epoch milliseconds and durations are seconds, unless a comment says otherwise.
 """
 
-from typing import Any
+import math
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
+from streamer.model.adaptive.constants import Constants
+from streamer.model.compiled import Cells, viewer
+from streamer.model.results import WARMING_UP
 from streamer.model.spec import ModelSpec
+from streamer.model.student import TABLE_SIZE
 
-(
-    COUNT,  # references seen
-    READING_CLOCK,  # a clock takes two cells: see clock.py
-    _,
-    REFERENCE_CLOCK,
-    _,
-    READING_INTERVAL,
-    TIME_BEFORE_REFERENCE,  # the readings' clock just before the last reference
-    LAST_CHANGE_TIME,
-    LAST_VARIANCE,
-    LAST_MODEL_VARIANCE,
-    LAST_HALF_WIDTH,
-    LAST_STATUS,
-    UNSHOWN_VERDICT,  # on a pooled observation, kept for the next reading
-    RECENT_SQUARED_ERROR,
-    RECENT_COVERAGE,
-    RECENT_WEIGHT,
-    TARGET_CENTRE,
-    CENTRES,
-) = range(18)
-
-# The textbook model's own cells.
-RANK, FACTOR = range(2)
-
-# The adaptive model's own cells, which the arrays of `_adaptive_arrays` follow.
-(
-    LOG_EVIDENCE,  # kept only under a prior
-    CADENCE,  # the usual seconds between references; zero until there has been a gap
-    UNLEARNED,  # seconds from the last reference that was learned to the last one seen
-    NOISE,  # variance about the lasting curve
-    PRIOR_DOF,  # the noise's degrees of freedom, less AGE
-    INFLATION,  # the curve's variance, over what independent references of a steady sensor would leave
-    LAST_TARGET,
-    RESOLUTION,  # the least step seen in y; negative until some y has been repeated exactly
-    SOUND_NOISE,  # the noise before the last change that found the sensor sound; zero until then
-    # A change clears the rest.
-    AGE,  # references learned
-    WEIGHT,  # of all references in the long memory
-    SPAN,  # seconds that the long memory covers
-    LAG_COVARIANCE,  # of successive residuals
-    CORRELATION,
-    STEP_NOISE,  # variance of the corrected prediction, one step after a reference
-    BURST_NOISE,  # the same, of the last few references only
-    GROWTH,  # of the noise's standard deviation with the level of the prediction
-    RECENT_RESIDUAL,
-    DEPARTURE,  # mean square of the short memory's curve less the long one's, lately
-    WANDER,  # the same over the long memory, less what chance gives
-    TREND,  # the long memory's mean residual
-    ALARM,  # the change detector's sum
-    CALM_NOISE,  # this and the next are held while the alarm is raised
-    CALM_CORRELATION,
-    MISMATCH,  # the squared residual that has been raising it
-    TRIAL_COUNT,  # references in the trial of a failed sensor
-    SCALARS,
-) = range(27)
-
-# The adaptive model's warm-up lasts for this many references more than there are terms.
-WARM_UP = 8
+# The adaptive model's states begin with three that return to zero. The weights follow, and then a bend for
+# each feature.
+FAST_OFFSET, SLOW_OFFSET, SLOW_GAIN, WEIGHTS = range(4)
 
 # What the kernel writes for each event. The last two give the Student-t that the others summarise.
-MEAN, VARIANCE, MODEL_VARIANCE, LOWER, UPPER, REFERENCE_AGE, SQUARED_SCALE, DOF = range(8)
-FIGURES = 8
-
-Shape = Any
-"""The record that `shape_of` makes."""
+MEAN, VARIANCE, MODEL_VARIANCE, LOWER, UPPER, REFERENCE_AGE, CORRECTION, SQUARED_SCALE, DOF = range(9)
+FIGURES = 9
 
 
-def factor_size(terms: int) -> int:
-    """The cells in a packed factor."""
-    return (terms + 1) * (terms + 2) // 2
+def _group(**fresh: float) -> np.void:
+    """A record with these fields and, for a new key, these values. An int makes an integer field."""
+    kinds = [(name, "<i8" if isinstance(value, int) else "<f8") for name, value in fresh.items()]
+    return np.array([tuple(fresh.values())], kinds)[0]  # type: ignore[no-any-return]
 
 
-def _adaptive_arrays(terms: int) -> dict[str, int]:
-    """The size of each array, in order. A vector over the terms that has one cell more ends with y."""
-    return {
-        "weights": terms,  # the lasting curve
-        "softness": terms,  # of the long memory: see root_free.soften
-        "spread": terms + 1,  # sums of squares about the mean
-        "covariation": terms,  # sums of products with y
-        "long_memory": factor_size(terms),
-        # Warm-up needs none of the rest, and keeps its references here instead.
-        "previous": terms + 1,  # the last reference
-        "movement": terms - 1,  # mean square of the change between references, from the second term on
-        "gains": terms + 1,  # the correction's weights
-        "short_memory": factor_size(terms),
-        "correction": factor_size(terms + 1),
-        "trial": factor_size(terms),
-    }
+CLOCK = _group(
+    time=math.nan,  # what the key believes
+    claimed=math.nan,  # what the last event said
+    before_jump=math.nan,  # the time before the last jump of years, to which the clock may come back
+    behind=0,  # how many events in a row have advanced from a time before the clock's
+)
+LAST_READING = _group(
+    status=WARMING_UP,
+    unshown_verdict=0,  # on a joined reference, kept for the next reading
+    mean=math.nan,
+    half_width=math.nan,
+    variance=math.nan,
+    model_variance=math.nan,
+    correction=math.nan,
+    interval=math.nan,  # the usual milliseconds between readings
+    moves=0,  # how many readings have differed from the one before
+)
+HISTORY = _group(
+    count=0,  # references seen
+    learned=0,  # references that the present curve has learned
+    last_reference=math.nan,
+    last_value=math.nan,  # of a reference or a check
+    last_check_time=math.nan,
+    reading_before_reference=math.nan,  # the readings' clock just before the last reference
+    last_change_time=math.nan,
+    recent_squared_error=0.0,
+    recent_coverage=0.0,
+    recent_weight=0.0,
+    target_centre=0.0,  # y is learned about this value, as x is about `centres`
+    has_curve=0,
+    adopted=0,  # the curve came from a prior, a file or a record, and not from this key's references alone
+    borrowed=0,
+    frozen=0,
+)
+AUDIT = _group(id=0, time=math.nan, reason=0, learned=0)  # of the latest calibration record
+FIT = _group(rank=0.0, observations=0.0)  # of the textbook model
+SCALES = _group(
+    noise=0.0,  # σ²: the variance of a reference about the lasting curve, and the unit of the covariance
+    step_noise=0.0,  # σ² as the errors of predictions one step ahead show it
+    burst_noise=0.0,  # the same, over the last few references
+    noise_floor=0.0,  # the part of σ² that is known: `noise_variance`, or the least `target_std` squared
+    dof=0.0,
+    growth=0.0,  # of the noise's standard deviation with the level of y
+    correlation=0.0,  # of successive residuals
+    fast_lifetime=0.0,
+    last_residual=0.0,  # in standard deviations
+    cadence=0.0,  # the usual time between references; zero until there has been a gap
+    error_trace=0.0,  # the recent mean of the standardised errors
+    drift_gain=0.0,  # the share of an error that the learned drift would have the offset follow
+    trend=0.0,  # the mean movement of the curve at each reference
+    tail=0.0,  # how often and how far residuals have gone beyond a Gaussian's
+    leverage=0.0,  # the usual variance that the slopes give a prediction
+    target_mean=0.0,
+    target_variance=0.0,
+    main=0,  # the feature that explains most of y
+    unlearned=0.0,  # the time from the filter's state to the references' clock
+    log_evidence=0.0,
+)
+DISPUTE = _group(
+    held=0,  # references that have been put in the window, which is a ring
+    suspects=0,  # how many of the latest of them a challenger would be fitted to
+    founding=1,  # the curve rests on the window alone, and can be fitted again without some of it
+    contradictions=0.0,
+    hazard=0.0,  # the chance that the sensor changed just before the suspects
+    mismatch=0.0,  # the squared residual of recent contradictions
+    sensor_blamed=0,  # the contradictions began with a leap of the curve, and not of y
+    deadlocked=0,  # neither the curve nor a challenger explains the references
+    visiting=0,  # the last reference was a calibration point
+)
 
 
-def shape_of(spec: ModelSpec) -> np.recarray[Any, Any]:
-    """An array of one record: the settings (NaN where unset), and the offset in a row of each array."""
-    features, terms, has_prior = len(spec.features), len(spec.terms), spec.prior_precision is not None
-    whole = {
-        "features": features,
-        "terms": terms,
-        "intercept": spec.intercept,
-        "degree": spec.degree,
-        "interactions": spec.interactions,
-        "has_prior": has_prior,
-        # The adaptive model keeps a user's prior in the user's own coordinates.
-        "centred": spec.intercept and not (spec.adaptive and has_prior),
-        "lows": CENTRES + features,
-        "highs": CENTRES + 2 * features,
-        "own": CENTRES + 3 * features,
-    }
-    end = whole["own"] + SCALARS
-    for name, size in _adaptive_arrays(terms).items():
-        whole[name], end = end, end + size
-    end = max(end, whole["previous"] + (terms + WARM_UP) * (terms + 1))
-    whole["width"] = end if spec.adaptive else whole["own"] + FACTOR + factor_size(terms)
-    real = {name: getattr(spec, name) or np.nan for name in ("noise_variance", "tolerance", "half_life")}
-    fields = [(name, np.int64) for name in whole] + [(name, np.float64) for name in real]
-    return np.rec.array([(*whole.values(), *real.values())], dtype=fields)
+class Key(NamedTuple):
+    """One key's state. An array's annotation names its length, and then its value for a new key."""
+
+    last: Annotated[Any, LAST_READING]
+    reading_clock: Annotated[Any, CLOCK]
+    reference_clock: Annotated[Any, CLOCK]
+    last_x: Annotated[Cells, "features", math.nan]
+    run: Annotated[Cells, "watched", 0.0]
+    """How many readings in a row each feature has repeated its value."""
+    longest_run: Annotated[Cells, "watched", 0.0]
+    resting_value: Annotated[Cells, "watched", math.nan]
+    """The value at which a reference has shown each feature to be truly at rest."""
+
+    history: Annotated[Any, HISTORY]
+    audit: Annotated[Any, AUDIT]
+    centres: Annotated[Cells, "features", 0.0]
+    lows: Annotated[Cells, "features", math.inf]
+    highs: Annotated[Cells, "features", -math.inf]
+
+    fit: Annotated[Any, FIT]
+    information: Annotated[Cells, "information", 0.0]
+    """The textbook model's factor: see cholesky.py."""
+
+    scales: Annotated[Any, SCALES]
+    dispute: Annotated[Any, DISPUTE]
+    term_mean: Annotated[Cells, "moments", 0.0]
+    term_variance: Annotated[Cells, "moments", 0.0]
+    mean: Annotated[Cells, "states", 0.0]
+    factor: Annotated[Cells, "factor", 0.0]
+    """Of the states' covariance, in units of σ²: see adaptive/factor.py."""
+    term_covariance: Annotated[Cells, "moments", 0.0]
+    """With y."""
+    shrinkage: Annotated[Cells, "moments", 0.0]
+    """The precision of the prior that each weight has been given so far."""
+    window_x: Annotated[Cells, "window_x", 0.0]
+    window_y: Annotated[Cells, "window", 0.0]
+    window_variance: Annotated[Cells, "window", 0.0]
+    window_learned: Annotated[Cells, "window", 0.0]
+
+
+# A reading without y changes only these.
+READINGS_PART = Key._fields[: Key._fields.index("history")]
+
+
+_SIZES = ("features", "terms", "intercept", "degree", "interactions", "states", "window", "width")
+_SETTINGS = ("noise_variance", "tolerance", "half_life", "drift_rate")
+MODEL = _group(
+    **dict.fromkeys((*_SIZES, "has_prior"), 0), **dict.fromkeys((*_SETTINGS, *Constants._fields), 0.0)
+)
+Model = Any
+"""A record of that type. A setting that is not set is NaN."""
+
+
+class Work(NamedTuple):
+    """The settings, and the space that one thread works in."""
+
+    model: Annotated[Any, MODEL]
+    quantiles: Annotated[Cells, "quantiles", 0.0]
+    fresh: Annotated[Cells, "row", 0.0]
+    """The row of a new key."""
+    x: Annotated[Cells, "features", 0.0]
+    """The event's features, or their mean over a period."""
+    bounded_x: Annotated[Cells, "features", 0.0]
+    basis: Annotated[Cells, "vector", 0.0]
+    """φ(x), about the key's centres."""
+    levelled: Annotated[Cells, "vector", 0.0]
+    """φ at the nearest x that is not far outside the learned ranges."""
+    spare: Annotated[Cells, "two_vectors", 0.0]
+    standard: Annotated[Cells, "vector", 0.0]
+    loadings: Annotated[Cells, "states", 0.0]
+    decayed: Annotated[Cells, "states", 0.0]
+    projected: Annotated[Cells, "states", 0.0]
+    gain: Annotated[Cells, "states", 0.0]
+    regression: Annotated[Cells, "regression", 0.0]
+    kept: Annotated[Cells, "window", 0.0]
+
+
+open_key = viewer(Key)
+open_work = viewer(Work)
+
+
+@register_jitable
+def packed_size(size: int) -> int:
+    """The cells in a triangle."""
+    return size * (size + 1) // 2
+
+
+class Shapes:
+    """The structured types of one spec, with a new key's row and the settings' record."""
+
+    def __init__(self, spec: ModelSpec, constants: Constants) -> None:
+        features, terms, adaptive = len(spec.features), len(spec.terms), int(spec.adaptive)
+        states, window = adaptive * (WEIGHTS + terms + features), adaptive * (terms + int(constants.few))
+        self._lengths = {
+            "features": features,
+            "watched": adaptive * features,
+            "information": 0 if adaptive else packed_size(terms + 1),
+            "moments": adaptive * terms,
+            "states": states,
+            "factor": packed_size(states),
+            "window": window,
+            "window_x": window * features,
+            "quantiles": TABLE_SIZE,
+            "vector": terms + 2,
+            "two_vectors": 2 * (terms + 2),
+            "regression": packed_size(terms + 2),
+        }
+        self.fresh = self._blank(Key, absent=("fit",) if adaptive else ("scales", "dispute"))
+        self._lengths["row"] = self.fresh.itemsize // 8
+        self.work = self._blank(Work)
+        drift_rate = math.nan if spec.drift is None else spec.drift.std**2 / spec.drift.per
+        self.work["model"] = (
+            *(features, terms, spec.intercept, spec.degree, spec.interactions, states, window),
+            *(self._lengths["row"], spec.prior_precision is not None),
+            *(getattr(spec, name) or math.nan for name in _SETTINGS[:-1]),
+            *(drift_rate, *constants),
+        )
+        self.model = self.work["model"].view(np.recarray)[0]
+        self.offsets = np.zeros((2, len(Key._fields)), np.int64)
+        """In cells: of each member of a `Key`, and of a `Work`."""
+        for offsets, members, row in zip(self.offsets, (Key, Work), (self.fresh, self.work), strict=True):
+            places: Any = row.dtype.fields
+            for member, name in enumerate(members._fields):
+                offsets[member] = places[name][1] // 8 if name in places else 0
+
+    def _blank(self, members: type, absent: tuple[str, ...] = ()) -> np.ndarray[Any, Any]:
+        """An array of one row, with a field for each member that takes any room."""
+        values: dict[str, Any] = {}
+        for name, annotation in members.__annotations__.items():
+            shape, *value = annotation.__metadata__
+            if value and self._lengths[shape]:
+                values[name] = np.full(self._lengths[shape], value[0], "<f8")
+            elif not value and name not in absent:
+                values[name] = shape
+        fields = [(name, value.dtype, value.shape) for name, value in values.items()]
+        return np.array([tuple(values.values())], fields)

@@ -22,7 +22,7 @@ ORDINARY, CALIBRATION, TARE, CHECK = range(len(KINDS))
 # Why a calibration record was written.
 REASONS = (
     "first", "learning", "calibration", "tare", "change",
-    "set", "copy", "rollback", "freeze", "thaw", "reset",
+    "set", "copy", "rollback", "freeze", "thaw", "reset", "import",
 )  # fmt: skip
 
 
@@ -100,17 +100,20 @@ class Predictions:
     """The id of the key's latest calibration record when the prediction was made; 0 for none."""
     records: Records = NO_RECORDS
     """The calibration records that fell due among these events. This is not a column."""
+    squared_scale: Floats | None = None
+    """With `mean` and `dof`, the Student-t itself. These two are for the library, and are not published."""
+    dof: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.mean)
 
     @property
     def columns(self) -> tuple[NDArray[Any], ...]:
-        """Every field but the records, in the order that the constructor takes."""
-        return tuple(getattr(self, column.name) for column in fields(self)[:-1])
+        """The published fields, in the order that the constructor takes."""
+        return tuple(getattr(self, column.name) for column in fields(self)[:-3])
 
     def take(self, rows: Any) -> "Predictions":
-        """Select rows by indices, a mask or a slice. The records are left behind."""
+        """Select rows by indices, a mask or a slice. Only the columns are taken."""
         return Predictions(*(column[rows] for column in self.columns))  # type: ignore[arg-type]
 
 
@@ -156,7 +159,8 @@ class Summary:
     calibration: Integers
     """The id of the latest calibration record; 0 for a key that has never had a curve."""
     status: NDArray[np.uint8]
-    """This and the next seven describe the last reading."""
+    """This and the next eight describe the last reading."""
+    x: Floats
     mean: Floats
     lower: Floats
     upper: Floats

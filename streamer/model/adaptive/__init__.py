@@ -1,4 +1,4 @@
-"""The default model: it follows drift, survives wild references, and widens its interval with time.
+"""The default model: a linear Gaussian state-space model, with competing hypotheses for faults.
 
-docs/model.md gives the equations and the reason for each constant.
+docs/model.md gives it as equations, whose numbers the code cites.
 """

@@ -1,168 +1,87 @@
-"""The prediction: the lasting curve, a correction that fades, and a variance that grows with time."""
+"""The prediction (5): the filter's mean, and a Student-t whose scale is the one learned for that horizon."""
 
 import math
 from typing import NamedTuple
 
-from streamer.model import layout as cell
-from streamer.model.adaptive.curve import NOISE_MEMORY, is_warming_up, redundancy, short_memory
-from streamer.model.adaptive.root_free import NOTHING, dot, leverage
-from streamer.model.compiled import Cells, at, helper
-from streamer.model.layout import Shape
-
-# The variance estimates are of recent references only, so the Student-t never becomes a Gaussian.
-MOST_DOF = 50
-# Independent references that it takes to believe half of the noise that persists beyond a step.
-PERSISTENCE_DOUBT = 10
-# Steps in which recent residuals, and the short memory, go out of date.
-RESIDUAL_LIFETIME = 64
-DEPARTURE_LIFETIME = 20
-# Past this many times the calibration's span, drift that was not clearly shown grows only as a logarithm:
-# a calibration that took a minute does not make a sensor age by the minute.
-FAR_HORIZON = 30.0
-# An interval is stale once time has made it this many times as wide, unless a tolerance is set.
-STALE_WIDTH = 2
+from streamer.model.adaptive import filter
+from streamer.model.adaptive.constants import HOUR
+from streamer.model.adaptive.filter import Point, Transition
+from streamer.model.compiled import helper
+from streamer.model.layout import Key, Model, Work
 
 
 class Forecast(NamedTuple):
-    """A Student-t, and what learning from its error needs to know. Variances are squared scales."""
+    """The filter's view of one event. Variances are in units of σ², and values are about the centre of y."""
 
+    point: Point
+    gap: float
+    """Seconds since the filter's state, of either sign."""
+    step: Transition
     mean: float
     variance: float
-    model_variance: float
-    dof: float
-    curve: float
-    """The lasting curve alone, about the target's centre."""
-    curve_variance: float
-    """Of a reference about the curve, had there been no time to drift."""
-    drift_variance: float
+    noise: float
+    """The part of the variance that the next reference could not have foretold."""
+    drift: float
+    """The part that the curve's walk has added."""
     leverage: float
-    height: float
-    """Of the curve above the mean of y, in standard deviations of y."""
-    loudness: float
-    """The noise's variance at that height, over its variance at the mean."""
-    freshness: float
-    """One for a step after the last reference, falling to zero as its residual stops mattering."""
-    unseen: bool
-    """Whether a term has moved that never moved before."""
+    """The part that comes from the slopes."""
+    scatter: float
+    """The variance of a reference about the lasting curve, had it no drift and no error of its own."""
+    nearness: float
+    """One just after a reference, falling to zero as its residual stops mattering."""
 
 
 @helper
-def _fade(steps: float, lifetime: float) -> float:
-    """Like exp(-steps / lifetime) at first, with the longer tail that real residuals have."""
-    ratio = lifetime / (lifetime + steps / 2) if steps > 0 else 1.0
-    return ratio * ratio
+def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
+    """Predict `elapsed` seconds after the last reference. Without times, that is one step of an hour."""
+    gap = (HOUR if math.isnan(elapsed) else elapsed) + key.scales.unlearned
+    point, step = filter.load(model, key, work), filter.transition(model, key, abs(gap), 1.0)
+    mean, uncertainty, leverage = filter.look_ahead(model, key, work, step)
+    white, slow = filter.white_variance(model, key), filter.slow_exposure(work)
+    noise = point.loudness * (white + step.fast_added)
+    scatter = point.loudness * (white + filter.fast_variance(model, key)) + slow * filter.slow_variance(model, key)
+    if key.scales.noise == 0:
+        noise = scatter = 0.0
+    drift = step.walk * point.exposure
+    if key.history.learned == 0 and math.isnan(model.drift_rate):
+        # With no references there are no standard units to walk in, so the whole uncertainty grows.
+        drift = step.walk * (scatter + uncertainty)
+    variance = uncertainty + noise + slow * step.slow_added + drift
+    return Forecast(point, gap, step, mean, variance, noise, drift, leverage, scatter, step.fast_kept**2)
 
 
 @helper
-def belief(own: Cells) -> float:
-    """The share of the correction to apply: none where residuals are no more correlated than by chance."""
-    evidence: float = own[cell.CORRELATION] * own[cell.CORRELATION] * min(own[cell.AGE], NOISE_MEMORY)
-    return evidence / (evidence + 1)
+def scale_of(key: Key, expected: Forecast) -> float:
+    """σ² as it has been learned for this horizon: from one-step errors nearby, and residuals further on."""
+    scales = key.scales
+    nearby: float = (scales.step_noise + scales.burst_noise) / 2
+    return filter.unit(key) + expected.nearness * (nearby - scales.noise)
 
 
 @helper
-def _correct(
-    shape: Shape, row: Cells, basis: Cells, steps: float, signals: Cells
-) -> tuple[float, float, float]:
-    """The correction for past residuals, that for the terms' movement, and their freshness."""
-    own, terms, previous = at(row, shape.own), shape.terms, at(row, shape.previous)
-    freshness = _fade(steps * (1 - own[cell.CORRELATION]), own[cell.CORRELATION])
-    signals[0] = freshness * (previous[terms] - dot(at(row, shape.weights), previous, terms))
-    signals[1] = _fade(steps, RESIDUAL_LIFETIME) * own[cell.RECENT_RESIDUAL]
-    for term in range(1, terms):
-        signals[term + 1] = freshness * freshness * (basis[term] - previous[term])
-    share, gains = belief(own), at(row, shape.gains)
-    return share * dot(gains, signals, 2), share * dot(at(gains, 2), at(signals, 2), terms - 1), freshness
+def dof_of(model: Model, key: Key) -> float:
+    """The scales are of recent references only, so the Student-t never becomes a Gaussian."""
+    if not math.isnan(model.noise_variance):
+        return math.inf
+    # A reference's stated uncertainty, or a curve's stated errors, is not an estimate from residuals.
+    stated = key.scales.noise_floor > 0 or (key.history.adopted and key.scales.dof == 0)
+    return float(min(key.scales.dof + model.few * stated, model.memory / 2))
 
 
 @helper
-def _noises(own: Cells) -> tuple[float, float]:
-    """The noise about the curve, and about the corrected prediction, as rough as things are just now."""
-    step_noise = (own[cell.STEP_NOISE] + own[cell.BURST_NOISE]) / 2
-    doubt = PERSISTENCE_DOUBT * own[cell.INFLATION]
-    noise = own[cell.NOISE] + (own[cell.STEP_NOISE] - own[cell.NOISE]) * doubt / (doubt + own[cell.WEIGHT])
-    return noise * (step_noise / own[cell.STEP_NOISE]), step_noise
+def trend_variance(model: Model, key: Key, expected: Forecast) -> float:
+    """A drift that has kept to one direction, beyond what a walk would, may go on: the interval allows it."""
+    scales = key.scales
+    walk = filter.learned_drift(model, key)
+    if walk == 0 or scales.cadence == 0 or not math.isnan(model.drift_rate):
+        return 0.0
+    steady: float = scales.trend**2 - model.evidence * walk * scales.noise / key.history.learned
+    return max(steady, 0.0) * (1 - filter.persistence(key)) ** (2 * model.k_pow) * float(expected.gap / scales.cadence) ** 2
 
 
 @helper
-def _drift(shape: Shape, own: Cells, elapsed: float, steps: float, exposed: float, influence: float) -> float:
-    """The variance that time adds. `exposed` is the noise, times the share of y that the curve explains."""
-    span = max(own[cell.SPAN], own[cell.CADENCE]) if own[cell.CADENCE] else own[cell.AGE]
-    horizon, distance = elapsed / span, min(influence * own[cell.WEIGHT] / shape.terms, 100.0)
-    # Every sensor is assumed to drift: mostly early on, and more at an x far from the middle.
-    ageing = horizon if horizon < FAR_HORIZON else FAR_HORIZON * (1 + math.log(horizon / FAR_HORIZON))
-    assumed = exposed * (0.8 + 0.2 * distance) * ageing / math.sqrt(ageing + 0.06)
-    assumed += 0.2 * (own[cell.STEP_NOISE] or own[cell.NOISE]) * ageing
-    recent = 1.5 * own[cell.DEPARTURE] * (1 - _fade(steps, DEPARTURE_LIFETIME))
-    # A random walk adds variance in proportion to time, and a trend to its square. Each counts only as
-    # far as it stands out from what correlated noise would show.
-    noise = own[cell.NOISE] * redundancy(own[cell.CORRELATION])
-    by_chance = 0.7 * noise * shape.terms / short_memory(shape) / (own[cell.WANDER] + NOTHING)
-    proven = horizon if own[cell.AGE] > short_memory(shape) else ageing
-    walk = 4 * (proven if by_chance < 1 else ageing) * own[cell.WANDER] / (1 + by_chance * by_chance)
-    trend = own[cell.TREND] * own[cell.TREND] - 9 * noise / own[cell.WEIGHT]
-    reach = 4 * proven * own[cell.WEIGHT] / own[cell.AGE]
-    return float(assumed + recent + walk + (trend * reach * reach if trend > 0 else 0.0))
-
-
-@helper
-def forecast(shape: Shape, row: Cells, basis: Cells, elapsed: float, signals: Cells) -> Forecast:
-    """Predict `elapsed` seconds after the last reference. Leaves the correction's inputs in `signals`."""
-    own, terms = at(row, shape.own), shape.terms
-    mean = curve = dot(at(row, shape.weights), basis, terms)
-    influence, unseen = leverage(at(row, shape.long_memory), terms, at(row, shape.softness), basis, signals)
-    per_target_variance = own[cell.WEIGHT] / (row[shape.spread + terms] + NOTHING)
-    height = (curve - shape.intercept * row[shape.long_memory + terms]) * math.sqrt(per_target_variance)
-    height = min(max(height, -1.0), 3.0)
-    loudness = (1 + own[cell.GROWTH] * height) * (1 + own[cell.GROWTH] * height)
-
-    elapsed = (1.0 if math.isnan(elapsed) else elapsed) + own[cell.UNLEARNED]  # without times, one step
-    steps = abs(elapsed) / (own[cell.CADENCE] or 1.0) - 1
-    noise, step_noise, freshness, moved = own[cell.NOISE], 0.0, 0.0, 0.0
-    if not is_warming_up(shape, row):
-        carried, moved, freshness = _correct(shape, row, basis, steps, signals)
-        mean += carried + moved
-        noise, step_noise = _noises(own)
-
-    # A young sensor has not yet met all the conditions that it will.
-    youth = 1.0 if shape.noise_variance > 0 else 1 + 3 * min(own[cell.INFLATION], 3.0) / (own[cell.AGE] + 1)
-    drift_variance = 0.0
-    if elapsed > 0 and row[cell.COUNT] > 1:
-        explained = max(1 - own[cell.NOISE] * per_target_variance, 0.0)
-        drift_variance = _drift(shape, own, elapsed, steps, youth * noise * explained, influence)
-
-    noise, step_noise, near = youth * loudness * noise, youth * loudness * step_noise, freshness * freshness
-    curve_variance = noise * (1 + own[cell.INFLATION] * influence)
-    step_variance = step_noise * (1 + influence) + moved * moved / 2
-    model_variance = (1 - near) * (curve_variance - noise) + drift_variance
-    if near > 0:
-        model_variance += near * (step_variance - step_noise)
-        noise += near * (step_noise - noise)
-    if unseen and own[cell.AGE] > 0:
-        model_variance += row[shape.spread + terms] / own[cell.WEIGHT]
-    dof = min(own[cell.AGE] + own[cell.PRIOR_DOF], MOST_DOF)
-    if shape.noise_variance > 0 and dof >= 0:
-        model_variance += max(noise - shape.noise_variance, 0.0)
-        noise, dof = shape.noise_variance, math.inf
-    if not dof > 0:
-        model_variance = math.nan
-        mean = mean if row[cell.COUNT] > 0 else math.nan
-    return Forecast(
-        row[cell.TARGET_CENTRE] + mean, noise + model_variance, model_variance, dof,
-        curve, curve_variance, drift_variance, influence, height, loudness, freshness, unseen,
-    )  # fmt: skip
-
-
-@helper
-def is_stale(expected: Forecast) -> bool:
-    return expected.drift_variance > (STALE_WIDTH * STALE_WIDTH - 1) * expected.curve_variance
-
-
-@helper
-def is_extrapolating(shape: Shape, row: Cells, x: Cells, expected: Forecast) -> bool:
-    """Whether a feature is half its range outside that range, or the terms together are five sigmas out."""
-    outside = expected.leverage * row[shape.own + cell.WEIGHT] > 25 * shape.terms
-    for feature in range(shape.features):
-        low, high = row[shape.lows + feature], row[shape.highs + feature]
-        outside |= abs(2 * x[feature] - low - high) > 2 * (high - low)
-    return bool(outside and row[cell.COUNT] > 0)
+def is_extrapolating(model: Model, key: Key, expected: Forecast) -> bool:
+    """Whether a feature is half its range outside that range, or the terms are in a new combination."""
+    settled = key.history.learned >= model.window and key.scales.leverage > 0
+    unusual = settled and expected.leverage > model.memory / model.evidence * key.scales.leverage
+    return bool(expected.point.outside or unusual)
