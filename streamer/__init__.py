@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamer.model.library import Fleet, Model, Prediction
+    from streamer.model.pool.estimate import FleetCurve
     from streamer.model.results import Posterior
 
-__all__ = ["Fleet", "Model", "Posterior", "Prediction"]
+__all__ = ["Fleet", "FleetCurve", "Model", "Posterior", "Prediction"]
 
 
 def __getattr__(name: str) -> Any:

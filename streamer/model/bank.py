@@ -78,24 +78,30 @@ class Bank:
 
     def step(
         self, slots: Integers, time: Floats, x: Floats, y: Floats, pools: Pools | None = None,
-        *, kind: ArrayLike | None = None, y_std: ArrayLike | None = None,
+        *, kind: ArrayLike | None = None, y_std: ArrayLike | None = None, records: bool = True,
     ) -> Predictions:  # fmt: skip
         """Predict each event and then learn it, as `Posteriors.step` does, with the pool's help."""
-        predictions = self.posteriors.step(slots, time, x, y, pools, kind=kind, y_std=y_std)
+        predictions = self.posteriors.step(slots, time, x, y, pools, kind=kind, y_std=y_std, records=records)
         if self.pool:
             kinds = (
                 np.zeros(len(predictions), np.uint8) if kind is None else np.require(kind, np.uint8, "CAW")
             )
-            events = Events(*_for_kernel(slots, time, _with_means(x, pools), y), kinds)
-            self.pool.step(events, predictions, self._anchor_ids, self._frozen)
+            events = Events(
+                np.require(slots, np.int64, "CAW"), *_for_kernel(time, _with_means(x, pools), y), kinds
+            )
+            self.pool.step(events, predictions, self._anchor_ids, self.posteriors.frozen(slots))
         return predictions
 
     def predict(self, slots: Integers, time: Floats, x: Floats) -> Predictions:
         """Predict each event, and change nothing."""
         predictions = self.posteriors.predict(slots, time, x)
-        if self.pool:
-            self.pool.blend(*_for_kernel(slots, time, x), predictions, self._frozen, 0, len(predictions))
+        self.blend(slots, time, x, predictions)
         return predictions
+
+    def blend(self, slots: ArrayLike, time: Floats, x: Floats, own: Predictions) -> None:
+        """Bring the pool's estimate, if there is one, into these keys' own predictions, in place."""
+        if self.pool:
+            self.pool.blend(*_for_kernel(time, x), own, self.posteriors.frozen(slots), 0, len(own))
 
     def fleet_curve(self) -> FleetCurve | None:
         """None without a pool, and until it has enough references."""
@@ -112,12 +118,18 @@ class Bank:
         return [fleet.for_key(own.n) if np.isnan(own.std_error).all() else own for own in posteriors]
 
     def summary(self, slots: ArrayLike) -> Summary:
-        summary = self.posteriors.summary(slots)
+        """With a pool, each key's last reading is as the present estimate would have it."""
+        own = self.posteriors.summary(slots)
         if self.pool is None or self.pool.estimate is None:
-            return summary
-        return replace(
-            summary, status=np.where(summary.status == WARMING_UP, np.uint8(BORROWED), summary.status)
-        )
+            return own
+        blank, age = np.full(len(own.n), np.nan), (own.last_reading_time - own.last_reference_time) / 1000
+        last = Predictions(
+            own.mean, own.predictive_std**2, own.model_std**2, own.lower, own.upper, age, own.n, own.status,
+            own.correction, own.calibration, squared_scale=own.predictive_std**2, dof=blank,
+        )  # fmt: skip
+        self.pool.blend(own.last_reading_time, own.x, last, own.frozen | np.isnan(own.x[:, 0]), 0, len(last))
+        spreads = np.sqrt(last.variance), np.sqrt(last.model_variance), last.upper - last.mean
+        return replace(own, predictive_std=spreads[0], model_std=spreads[1], half_width=spreads[2])
 
     def keep_borrowed(self, slots: Integers) -> Records:
         """Give those keys that borrow the fleet's curve a copy of it, which can be frozen."""
@@ -134,10 +146,6 @@ class Bank:
             self.pool.seed(drawn_from_curves(self.posteriors, self._anchor_ids))
 
     @property
-    def _frozen(self) -> np.ndarray:
-        return np.zeros(len(self.keys), bool)
-
-    @property
     def layout(self) -> Layout:
         return self.posteriors.layout
 
@@ -151,13 +159,15 @@ class Bank:
         return np.fromiter(map(self.slots.get, keys, repeat(UNKNOWN)), np.int64, len(keys))
 
     def _find_or_admit(self, keys: Sequence[str]) -> Integers:
-        slots = self._find(keys)
-        unknown = np.flatnonzero(slots == UNKNOWN)
-        if len(unknown):
-            new = [keys[row] for row in unknown.tolist()]
-            self._admit(list(dict.fromkeys(new)))
-            slots[unknown] = self._find(new)
-        return slots
+        try:
+            return np.fromiter(map(self.slots.__getitem__, keys), np.int64, len(keys))
+        except KeyError:
+            distinct = dict.fromkeys(keys)
+        first_slot, reusing = len(self.keys), bool(self._free)
+        self._admit(new := _plain([key for key in distinct if key not in self.slots]))
+        if len(new) == len(keys) and not reusing:
+            return np.arange(first_slot, len(self.keys))
+        return self._find_or_admit(keys)
 
     def _admit(self, keys: list[str]) -> None:
         reused = min(len(keys), len(self._free))
@@ -174,6 +184,16 @@ class Bank:
             self._anchor_ids[self._find(keys)] = anchor_ids(keys)
 
 
+def _plain(keys: list[Any]) -> list[Any]:
+    """The library's users may give integers too, and NumPy's kinds of both."""
+    if set(map(type, keys)) <= {str, int}:
+        return keys
+    keys = [key.item() if isinstance(key, np.generic) else key for key in keys]
+    if not all(isinstance(key, str | int) for key in keys):
+        raise ValueError("a key must be a string or an integer")
+    return keys
+
+
 def _for_each_key(look_up: Callable[[Sequence[str]], Integers], keys: Sequence[str]) -> Integers:
     """Look up a column of keys. Coded keys take one look-up for each name, not one for each row."""
     if not isinstance(keys, CodedKeys):
@@ -186,9 +206,9 @@ def _for_each_key(look_up: Callable[[Sequence[str]], Integers], keys: Sequence[s
     return by_code.take(keys.codes)
 
 
-def _for_kernel(slots: ArrayLike, *columns: ArrayLike) -> tuple[Any, ...]:
+def _for_kernel(*columns: ArrayLike) -> tuple[Any, ...]:
     """The one kind of array that the pool's kernels are compiled for."""
-    return np.require(slots, np.int64, "CAW"), *(np.require(each, np.float64, "CAW") for each in columns)
+    return tuple(np.require(each, np.float64, "CAW") for each in columns)
 
 
 def _with_means(x: Floats, pools: Pools | None) -> Floats:

@@ -1,30 +1,31 @@
-"""The model as a library: one calibration, or a fleet of them by key, on the service's own kernel."""
+"""The model as a library: one calibration, or a fleet of them by key, in the service's own bank of keys."""
 
-import json
 import math
-import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import poch
 
-from streamer.model.posteriors import Posteriors
+from streamer.model import inputs
+from streamer.model.archive import damaged, read_archive, write_archive
+from streamer.model.bank import UNKNOWN, Bank
+from streamer.model.inputs import TIME_LIMIT, Events
+from streamer.model.pool.estimate import FleetCurve
+from streamer.model.pool.sample import anchor_ids
 from streamer.model.results import STATUSES, Floats, Integers, Posterior
-from streamer.model.spec import MAGNITUDE_LIMIT, STATE_VERSION, ModelSpec
+from streamer.model.spec import MAGNITUDE_LIMIT, ModelSpec
 
-Key = str | int
+Key = Any
+"""A string or an integer."""
 Seed = int | np.random.Generator | None
 _NUMBER = (float, int)
 _new_tuple = tuple.__new__
 _STATUS_NAMES = np.array(STATUSES)
-# In epoch seconds, the year 5138. A larger time is in the wrong unit.
-_TIME_LIMIT = 1e11
+_NAMELESS = "\0"
+"""The key of slot 0. A Model learns there. A Fleet leaves it fresh, to answer for unknown keys."""
 
 
 class Prediction(NamedTuple):
@@ -36,10 +37,14 @@ class Prediction(NamedTuple):
     lower: Any
     upper: Any
     reference_age: Any
+    correction: Any
+    """The mean, less the value of the posterior's weights at this x."""
     squared_scale: Any
     """With `mean` and `dof`, the Student-t itself; a Gaussian where `dof` is infinite."""
     dof: Any
     n: Any
+    calibration: Any
+    """Counts the key's calibration records, as the service numbers them; 0 before it has a curve."""
     status_code: Any
 
     @property
@@ -47,6 +52,12 @@ class Prediction(NamedTuple):
         """One of STATUSES for each event."""
         names = _STATUS_NAMES[self.status_code]
         return names if names.ndim else str(names)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields that the service publishes. pandas, Polars and Arrow all make a table of this."""
+        fields = self._asdict()
+        del fields["squared_scale"], fields["dof"], fields["status_code"]
+        return fields | {"status": self.status}
 
     @np.errstate(all="ignore")
     def log_density(self, y: ArrayLike) -> Any:
@@ -62,7 +73,7 @@ class Prediction(NamedTuple):
 
 
 class _Calibrations:
-    """What a Model and a Fleet share. Slot 0 of a Fleet stays fresh, and answers for unknown keys."""
+    """What a Model and a Fleet share."""
 
     def __init__(self, features: int | Sequence[str] = 1, **settings: Any) -> None:
         if isinstance(features, int):
@@ -70,49 +81,36 @@ class _Calibrations:
         names = (features,) if isinstance(features, str) else tuple(features)
         self.spec = ModelSpec(names, **{name: _frozen(value) for name, value in settings.items()})
         self._feature_count, self._feature_limit = len(names), self.spec.feature_limit
-        self._posteriors = Posteriors(self.spec)
-        self._posteriors.add(1)
-        self._slots: dict[Key, int] = {}
+        self._bank = Bank(self.spec)
+        self._bank.slots_of([_NAMELESS])
+        self._posteriors, self._slots = self._bank.posteriors, self._bank.slots
 
     def basis(self, x: ArrayLike) -> Floats:
         """The terms at each x, so that `basis(x) @ weights` is the curve."""
-        return self._posteriors.basis(self._features(x))
+        return self._posteriors.basis(inputs.features_of(self.spec, x))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NumPy archive. It replaces the file at `path` only once it is whole."""
-        header = {
-            "kind": type(self).__name__,
-            "version": STATE_VERSION,
-            "spec": asdict(self.spec),
-            "keys": list(self._slots),
-        }
-        rows = self._posteriors.read(np.arange(len(self._posteriors)))
-        with TemporaryDirectory(dir=Path(path).parent) as folder:
-            draft = Path(folder, "draft.npz")
-            np.savez(draft, header=np.frombuffer(json.dumps(header).encode(), np.uint8), rows=rows)
-            draft.replace(path)
+        write_archive(path, type(self).__name__, self._bank)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        """Read what `save` wrote. No code in the file is ever run."""
+    def load(cls, path: str | PathLike[str], **changes: Any) -> Self:
+        """Read what `save` wrote, in this release or an earlier one. No code in the file is ever run.
+
+        Settings that do not alter the meaning of what was learned may be changed, such as `pool` and `level`.
+        """
+        archive = read_archive(path, cls.__name__)
+        loaded = cls(**archive.settings | changes)
+        if changes and loaded.spec.identity() != cls(**archive.settings).spec.identity():
+            raise ValueError(f"what {path} has learned would mean something else under {changes}")
         try:
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                header, rows = json.loads(archive["header"].tobytes()), archive["rows"]
-            kind, version, settings, keys = (header[name] for name in ("kind", "version", "spec", "keys"))
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
-            raise ValueError(f"{path} is damaged, or is not a saved {cls.__name__}: {error}") from error
-        if (kind, version) != (cls.__name__, STATE_VERSION):
-            raise ValueError(
-                f"{path} holds a {kind} of version {version}, not a {cls.__name__} of version {STATE_VERSION}"
-            )
-        loaded = cls(**settings)
-        loaded._slots = {key: slot for slot, key in enumerate(keys, start=1)}
-        loaded._posteriors.add(len(keys))
-        loaded._posteriors.write(np.arange(len(keys) + 1), rows)
+            archive.fill(loaded._bank)
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(path, cls.__name__, error) from error
         return loaded
 
     def _run_plain(self, slot: int, x: Any, y: Any, time: Any) -> Prediction | None:
-        """The answer, if this is one event that is plainly valid: a short cut around `_columns`."""
+        """The answer, if this is one event that is plainly valid. It spares making and checking arrays."""
         kind, count = type(x), self._feature_count
         if kind is np.ndarray and x.ndim == 1 and count > 1:
             x = x.tolist()
@@ -129,42 +127,18 @@ class _Calibrations:
             return None
         if time is None:
             time = math.nan
-        elif not (isinstance(time, _NUMBER) and -_TIME_LIMIT <= time <= _TIME_LIMIT):
+        elif not (isinstance(time, _NUMBER) and -TIME_LIMIT <= time <= TIME_LIMIT):
             return None
         return _new_tuple(Prediction, self._posteriors.run_one(slot, time * 1000.0, x, y))
 
-    def _features(self, x: ArrayLike) -> Floats:
-        count, array = len(self.spec.features), _floats(x)
-        if array.ndim < 2 and (count == 1 or array.size == count):
-            array = array.reshape(-1, count)
-        if array.ndim != 2 or array.shape[1] != count:
-            raise ValueError(
-                f"x must have a column for each of {self.spec.features}, not shape {array.shape}"
-            )
-        limit = self.spec.feature_limit
-        if array.size and not -limit <= array.min() <= array.max() <= limit:
-            row = np.flatnonzero(~(np.abs(array) <= limit).all(axis=1))[0]
-            raise ValueError(f"x must be finite and within ±{limit:.3g}, but row {row} is {array[row]}")
-        return array
-
-    def _columns(self, x: ArrayLike, y: ArrayLike | None, time: Any) -> tuple[Floats, Floats, Floats | None]:
-        """Times in milliseconds, features and references, all checked before any is learned."""
-        features = self._features(x)
-        if np.asarray(time).dtype.kind == "M":
-            time = (np.asarray(time) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-        seconds = _for_each(time, len(features), "time (epoch seconds)", _TIME_LIMIT)
-        references = None if y is None else _for_each(y, len(features), "y", self.spec.target_limit)
-        return seconds * 1000, features, references
-
-    def _run(
-        self, slots: Integers, columns: tuple[Floats, Floats, Floats | None], single: bool
-    ) -> Prediction:
-        figures, counts, statuses = self._posteriors.run(slots, *columns)
-        answers = (*figures, counts, statuses)
-        return Prediction._make([column.item() for column in answers] if single else answers)
-
-    def _is_single(self, x: ArrayLike) -> bool:
-        return np.ndim(x) < min(len(self.spec.features), 2)
+    def _run(self, slots: Integers, events: Events) -> Prediction:
+        time, x, y, kind, y_std, single = events
+        if y is None:
+            made = self._bank.predict(slots, time, x)
+        else:
+            made = self._bank.step(slots, time, x, y, kind=kind, y_std=y_std, records=False)
+        columns = [*(getattr(made, name) for name in Prediction._fields[:-1]), made.status]
+        return Prediction._make([column.item() for column in columns] if single else columns)
 
 
 class Model(_Calibrations):
@@ -176,14 +150,26 @@ class Model(_Calibrations):
     8.9
     """
 
-    def update(self, x: ArrayLike, y: ArrayLike | None, time: Any = None) -> Prediction:
-        """Predict each event, then learn it unless its y is NaN. Times are epoch seconds or datetime64."""
-        y = math.nan if y is None else y
-        return self._run_plain(0, x, y, time) or self._answer(x, y, time)
+    def __init__(self, features: int | Sequence[str] = 1, **settings: Any) -> None:
+        super().__init__(features, **settings)
+        if self.spec.pool:
+            raise ValueError("pool = True needs a Fleet: a Model has no other sensor to learn from")
 
-    def predict(self, x: ArrayLike, time: Any = None) -> Prediction:
+    def update(
+        self, x: Any, y: Any = "y", time: Any = None, kind: Any = None, target_std: Any = None
+    ) -> Prediction:
+        """Predict each event, then learn it unless its y is NaN. Times are epoch seconds or datetime64.
+
+        If x is a table, a string among the other arguments names one of its columns.
+        """
+        y = math.nan if y is None else y
+        if kind is None and target_std is None and (answer := self._run_plain(0, x, y, time)):
+            return answer
+        return self._answer(inputs.events_of(self.spec, x, y, time, kind, target_std))
+
+    def predict(self, x: Any, time: Any = None) -> Prediction:
         """Change nothing. Without a time, predict for that of the last update."""
-        return self._run_plain(0, x, None, time) or self._answer(x, None, time)
+        return self._run_plain(0, x, None, time) or self._answer(inputs.events_of(self.spec, x, None, time))
 
     def posterior(self) -> Posterior:
         """The weights' mean and covariance, and the noise."""
@@ -197,84 +183,128 @@ class Model(_Calibrations):
         """The log marginal likelihood of the references. Raises ValueError unless the prior is proper."""
         return self._posteriors.log_evidence(0)
 
-    def _answer(self, x: Any, y: Any, time: Any) -> Prediction:
-        columns = self._columns(x, y, time)
-        return self._run(np.zeros(len(columns[0]), np.int64), columns, self._is_single(x))
+    def set(self, mean: ArrayLike, *, std_error: Any = None, noise_std: Any = None, time: Any = None) -> None:
+        """Replace the curve by weights from elsewhere, such as the factory's, that were right at `time`."""
+        curves = inputs.curves_of(self.spec, 1, mean, std_error, noise_std)
+        self._posteriors.adopt([0], curves, "set", inputs.milliseconds(time, 1))
+
+    def freeze(self) -> None:
+        """Stop learning. Predictions keep to the present curve, and still widen with time."""
+        self._posteriors.freeze([0], math.nan)
+
+    def thaw(self) -> None:
+        """Learn again."""
+        self._posteriors.thaw([0], math.nan)
+
+    def _answer(self, events: Events) -> Prediction:
+        return self._run(np.zeros(len(events.x), np.int64), events)
 
 
 class Fleet(_Calibrations):
     """A Model for each key, a string or an integer. A key begins with its first update."""
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return len(self._slots) - 1
 
     def __contains__(self, key: object) -> bool:
         return key in self._slots
 
     def keys(self) -> list[Key]:
         """In the order of their first update."""
-        return list(self._slots)
+        return list(self._slots)[1:]
 
-    def update(self, keys: Any, x: ArrayLike, y: ArrayLike | None, time: Any = None) -> Prediction:
-        """As `Model.update`, with one key, or a key for each event."""
-        return self._answer(keys, x, math.nan if y is None else y, time)
+    def update(
+        self, keys: Any, x: Any = None, y: Any = "y", time: Any = None,
+        kind: Any = None, target_std: Any = None, key: str = "key",
+    ) -> Prediction:  # fmt: skip
+        """As `Model.update`, after one key or a key for each event. A table alone has its keys in `key`."""
+        y = math.nan if y is None else y
+        if kind is None and target_std is None and (answer := self._run_one_key(keys, x, y, time)):
+            return answer
+        keys, x = _keys_and_features(keys, x, key)
+        events = inputs.events_of(self.spec, x, y, time, kind, target_std)
+        return self._run(self._for_each(events, keys, adding=True), events)
 
-    def predict(self, keys: Any, x: ArrayLike, time: Any = None) -> Prediction:
-        """As `Model.predict`. An unknown key is answered from the prior."""
-        return self._answer(keys, x, None, time)
+    def predict(self, keys: Any, x: Any = None, time: Any = None, key: str = "key") -> Prediction:
+        """As `Model.predict`. An unknown key is answered from the prior, or from the pool."""
+        if answer := self._run_one_key(keys, x, None, time):
+            return answer
+        keys, x = _keys_and_features(keys, x, key)
+        events = inputs.events_of(self.spec, x, None, time)
+        return self._run(self._for_each(events, keys, adding=False), events)
 
     def posterior(self, key: Key) -> Posterior:
         """As `Model.posterior`. This and the next two raise KeyError for an unknown key."""
-        return self._posteriors.posterior(self._slots[key])
+        return self._bank.describe([self._slots[key]])[0]
 
     def draw(self, key: Key, count: int, seed: Seed = None) -> Floats:
-        return self._posteriors.draw(self._slots[key], count, seed)
+        if "estimate" not in (posterior := self.posterior(key)).extras:
+            return self._posteriors.draw(self._slots[key], count, seed)
+        return np.random.default_rng(seed).multivariate_normal(posterior.mean, posterior.covariance, count)
 
     def log_evidence(self, key: Key) -> float:
         return self._posteriors.log_evidence(self._slots[key])
 
-    def _answer(self, keys: Any, x: Any, y: Any, time: Any) -> Prediction:
-        one_key = isinstance(keys, str | int | np.integer)
-        if one_key and keys in self._slots and (answer := self._run_plain(self._slots[keys], x, y, time)):
-            return answer
-        columns = self._columns(x, y, time)
-        size = len(columns[0])
-        if not one_key and len(keys) != size:
-            raise ValueError(f"there are {len(keys)} keys for {size} events")
-        slots = self._slots_of([keys] if one_key else keys, adding=y is not None)
-        return self._run(slots.repeat(size) if one_key else slots, columns, self._is_single(x))
+    def fleet_curve(self) -> FleetCurve | None:
+        """The pool's curve, and the spread between units. None until it has enough references."""
+        if not self.spec.pool:
+            raise ValueError("only a Fleet with pool = True has a curve of its own")
+        return self._bank.fleet_curve()
 
-    def _slots_of(self, keys: Any, adding: bool) -> Integers:
-        keys = keys.tolist() if hasattr(keys, "tolist") else keys
-        try:
-            return np.fromiter(map(self._slots.__getitem__, keys), np.int64, len(keys))
-        except KeyError:
-            new = [key for key in dict.fromkeys(keys) if key not in self._slots]
-        new = [key.item() if isinstance(key, np.generic) else key for key in new]
-        if not all(isinstance(key, str | int) for key in new):
-            raise ValueError("a key must be a string or an integer")
-        if adding:
-            self._slots.update((key, slot) for slot, key in enumerate(new, start=len(self._posteriors)))
-            self._posteriors.add(len(new))
-        return np.array([self._slots.get(key, 0) for key in keys], np.int64)
+    def set(
+        self, keys: Any, mean: ArrayLike, *, std_error: Any = None, noise_std: Any = None, time: Any = None
+    ) -> None:
+        """As `Model.set`, with one row of weights for all these keys or a row for each. They may be new."""
+        keys = inputs.keys_of(keys)
+        if len({*keys}) < len(keys):
+            raise ValueError("each key may be set only once in a call")
+        curves = inputs.curves_of(self.spec, len(keys), mean, std_error, noise_std)
+        times = inputs.milliseconds(time, len(keys))
+        self._posteriors.adopt(self._bank.slots_of(keys), curves, "set", times)
+
+    def freeze(self, keys: Any) -> None:
+        """As `Model.freeze`, for one key or many. This and the next two raise KeyError for an unknown key."""
+        slots = self._known(keys)
+        self._bank.keep_borrowed(slots)
+        self._posteriors.freeze(slots, math.nan)
+
+    def thaw(self, keys: Any) -> None:
+        self._posteriors.thaw(self._known(keys), math.nan)
+
+    def reset(self, keys: Any) -> None:
+        """Forget these keys, and what they have taught the pool."""
+        names = [self._bank.keys[slot] for slot in self._known(keys).tolist()]
+        for name in names:
+            self._bank.release(name)
+        if self._bank.pool:
+            self._bank.pool.forget(anchor_ids(names))
+
+    def _run_one_key(self, key: Any, x: Any, y: Any, time: Any) -> Prediction | None:
+        if isinstance(key, inputs.ONE_KEY) and key in self._slots and not self._bank.pool:
+            return self._run_plain(self._slots[key], x, y, time)
+        return None
+
+    def _for_each(self, events: Events, keys: Any, *, adding: bool) -> Integers:
+        """The slot of each event."""
+        size, column = len(events.x), inputs.keys_of(keys)
+        if not isinstance(keys, inputs.ONE_KEY) and len(column) != size:
+            raise ValueError(f"there are {len(column)} keys for {size} events")
+        slots = self._bank.slots_of(column) if adding else self._bank.find(column).clip(0)
+        return slots if len(slots) == size else slots.repeat(size)
+
+    def _known(self, keys: Any) -> Integers:
+        slots = self._bank.find(column := inputs.keys_of(keys))
+        if UNKNOWN in slots:
+            raise KeyError(column[int(slots.argmin())])
+        return np.unique(slots)
 
 
-def _floats(values: Any) -> Floats:
-    """A masked value is absent."""
-    try:
-        return np.ma.filled(np.asanyarray(values, np.float64), math.nan).view(np.ndarray)
-    except TypeError as error:
-        raise ValueError(f"give numbers, and times as epoch seconds or datetime64: {error}") from None
-
-
-def _for_each(values: Any, size: int, name: str, limit: float) -> Floats:
-    """A column in which None and NaN mean absent; one value stands for all."""
-    column = _floats(values)
-    if column.shape not in ((), (size,), (size, 1)):
-        raise ValueError(f"{name} must have a value for each of the {size} events, not shape {column.shape}")
-    if (np.abs(column) > limit).any():
-        raise ValueError(f"{name} must be within ±{limit:.3g}, or NaN where there is none")
-    return column.reshape(size) if column.ndim else np.full(size, column)
+def _keys_and_features(keys: Any, x: Any, key: str) -> tuple[Any, Any]:
+    if x is not None:
+        return keys, x
+    if inputs.column_names(keys) is None:
+        raise ValueError("give the keys and then x, or one table that holds both")
+    return inputs.column_of(keys, key), keys
 
 
 def _frozen(value: Any) -> Any:

@@ -106,7 +106,7 @@ def _publish(
 
 @kernel
 def blend_rows(
-    fleet: Estimate, setting: Setting, frozen: NDArray[Any], slots: Integers, time: Floats, x: Floats,
+    fleet: Estimate, setting: Setting, frozen: NDArray[Any], time: Floats, x: Floats,
     own: Columns, start: int, stop: int,
 ) -> None:  # fmt: skip
     terms = np.empty(len(fleet.curve))
@@ -118,7 +118,7 @@ def blend_rows(
             continue
         if has_curve and not then < min(fleet.ends[-1], now - 3_600_000) and own.n[row] > 3 * SEASONED:
             continue
-        if frozen[slots[row]]:
+        if frozen[row]:
             continue
         mean, spread, growth = _borrow(fleet, now, x[row], terms)
         noise = fleet.noise_variance * growth

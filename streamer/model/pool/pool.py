@@ -72,26 +72,19 @@ class Pool:
             if reason == schedule.FULL:
                 self._fill_window(thinned(self.window))
                 continue
-            self.blend(events.slots, events.time, events.x, own, frozen, blended, gathered)
+            self.blend(events.time, events.x, own, frozen, blended, gathered)
             blended = gathered
             if reason == schedule.DUE:
                 self.renew(self.take_window())
 
     def blend(
-        self, slots: Integers, time: Floats, x: Floats, own: Predictions, frozen: NDArray[Any],
+        self, time: Floats, x: Floats, own: Predictions, frozen: NDArray[Any],
         start: int, stop: int,
     ) -> None:  # fmt: skip
         """Change the predictions from row `start` to `stop`, in place."""
         if self.estimate is not None:
-            columns = Columns(
-                *(
-                    getattr(own, name, None)
-                    if hasattr(own, name)
-                    else (own.variance.copy() if name == "squared_scale" else np.full(len(own), 50.0))
-                    for name in Columns._fields
-                )
-            )
-            blend_rows(self.estimate, self._setting, frozen, slots, time, x, columns, start, stop)
+            columns = Columns(*(getattr(own, name) for name in Columns._fields))
+            blend_rows(self.estimate, self._setting, frozen, time, x, columns, start, stop)
 
     def take_window(self) -> Sample:
         rows = thinned(self.window)

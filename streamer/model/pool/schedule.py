@@ -51,7 +51,7 @@ def gather(
                 state.days[day // 8] |= 1 << day % 8
                 return row, DUE
         anchor, number = anchor_ids[slots[row]], n[row] + 1.0
-        if anchor / (number * number) <= state.worst_rank and not frozen[slots[row]]:
+        if anchor / (number * number) <= state.worst_rank and not frozen[row]:
             if state.rows == len(window):
                 return row, FULL
             cells = window[state.rows]
