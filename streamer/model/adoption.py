@@ -25,9 +25,15 @@ def adopted(estimator: Estimator, old: Rows, curves: Curves, reason: str, time: 
     rows, given = cleared(estimator, old), ~np.isnan(curves.mean).all(axis=1)
     count = np.zeros(len(old), np.int64) if curves.n is None or reason == "copy" else curves.n
     dof = np.where(count > 0, count - estimator.terms, 0).astype(np.float64)
-    estimator.write(rows, np.nan_to_num(curves.mean), _covariance(estimator, curves, reason), curves.noise_std, dof)
+    estimator.write(
+        rows, np.nan_to_num(curves.mean), _covariance(estimator, curves, reason), curves.noise_std, dof
+    )
     history = rows["history"]
-    history["count"], history["has_curve"], history["borrowed"] = count, True, (count == 0) | (reason != "rollback")
+    history["count"], history["has_curve"], history["borrowed"] = (
+        count,
+        True,
+        (count == 0) | (reason != "rollback"),
+    )
     rows[~given] = cleared(estimator, old[~given])
 
     for name in READINGS_PART:
@@ -49,6 +55,8 @@ def _covariance(estimator: Estimator, curves: Curves, reason: str) -> Floats:
         added += (constants.unit_spread * weights) ** 2
         added[:, 0] += estimator.spec.intercept * constants.evidence * np.nan_to_num(curves.noise_std) ** 2
     # A variance of exactly zero would mean a weight of which nothing is known.
-    added = np.where(np.nan_to_num(stated) + added > 0, added, np.maximum(weights**2, 1) / constants.diffuse**2)
+    added = np.where(
+        np.nan_to_num(stated) + added > 0, added, np.maximum(weights**2, 1) / constants.diffuse**2
+    )
     covariance = np.nan_to_num(curves.covariance) + added[:, None] * np.eye(estimator.terms)
     return np.asarray(covariance * known[:, None] * known[..., None])

@@ -15,8 +15,6 @@ from streamer.model.pool.sample import anchor_ids
 from streamer.model.pool.seed import drawn_from_curves
 from streamer.model.posteriors import Layout, Part, Pools, Posteriors
 from streamer.model.results import (
-    BORROWED,
-    WARMING_UP,
     Curves,
     Floats,
     Integers,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamer.model.adaptive.constants import Constants
 from streamer.model.basis import uncentring
 from streamer.model.cholesky import diagonal, unpack
-from streamer.model.layout import FAST_OFFSET, SLOW_GAIN, SLOW_OFFSET, WEIGHTS, Shapes
+from streamer.model.layout import FAST_OFFSET, SLOW_OFFSET, WEIGHTS, Shapes
 from streamer.model.prior import precision_root, prior_factor
 from streamer.model.results import Floats
 from streamer.model.spec import ModelSpec
@@ -122,24 +122,33 @@ class TextbookEstimator(Estimator):
 
     def entropy(self, rows: Rows) -> Floats:
         pivots = rows["information"][:, diagonal(self.terms)]
-        return np.asarray(np.log(math.sqrt(2 * math.pi * math.e) * self.noise(rows)[0][:, None] / pivots).sum(1))
+        return np.asarray(
+            np.log(math.sqrt(2 * math.pi * math.e) * self.noise(rows)[0][:, None] / pivots).sum(1)
+        )
 
     def log_evidence(self, rows: Rows) -> Floats:
         """Bishop (3.86), for any prior mean and precision."""
         noise_variance, factor = self.shapes.model.noise_variance, rows["information"]
         misfit = rows["fit"]["observations"] * math.log(2 * math.pi * noise_variance)
         misfit += factor[:, -1] ** 2 / noise_variance
-        return np.asarray(np.log(self._prior.diagonal()[:-1] / factor[:, diagonal(self.terms)]).sum(1) - misfit / 2)
+        return np.asarray(
+            np.log(self._prior.diagonal()[:-1] / factor[:, diagonal(self.terms)]).sum(1) - misfit / 2
+        )
 
     def write(self, rows: Rows, mean: Floats, covariance: Floats, noise_std: Floats, dof: Floats) -> None:
         unit, variances = factorise(covariance)
         # Without a noise, the interval is that of the weights alone.
-        least = np.sqrt(np.where(variances > 0, variances, math.inf).min(axis=1)) * self.constants.assumed_error**2
+        least = (
+            np.sqrt(np.where(variances > 0, variances, math.inf).min(axis=1))
+            * self.constants.assumed_error**2
+        )
         noise_std = np.where(noise_std > 0, noise_std, np.where(np.isfinite(least), least, 1))
         dof = np.where(dof > 0, dof, self.constants.few)
         pivots = np.where(variances > 0, noise_std[:, None] / np.sqrt(variances), 0)
         factors = np.zeros((len(rows), self.terms + 1, self.terms + 1))
-        factors[:, :-1, :-1] = pivots[..., None] * back_substitute(unit, np.broadcast_to(np.eye(self.terms), unit.shape))
+        factors[:, :-1, :-1] = pivots[..., None] * back_substitute(
+            unit, np.broadcast_to(np.eye(self.terms), unit.shape)
+        )
         factors[:, :-1, -1:] = factors[:, :-1, :-1] @ mean[..., None]
         factors[:, -1, -1] = noise_std * np.sqrt(dof)
         rows["information"] = factors[:, *np.triu_indices(self.terms + 1)]
@@ -156,7 +165,9 @@ class AdaptiveEstimator(Estimator):
                 scales[name] = self.spec.noise_variance
             scales["dof"] = self.constants.few
         self.fresh["history"]["adopted"] = self.spec.prior_precision is not None
-        self.write_information(self.fresh, prior[None, :-1, :-1], back_substitute(prior[:-1, :-1], prior[:-1, -1:]).T)
+        self.write_information(
+            self.fresh, prior[None, :-1, :-1], back_substitute(prior[:-1, :-1], prior[:-1, -1:]).T
+        )
 
     def write_information(self, rows: Rows, roots: Floats, mean: Floats) -> None:
         """Write weights whose precision is RᵀR, in units of the noise's. A row of zeros is unknown."""
@@ -184,7 +195,9 @@ class AdaptiveEstimator(Estimator):
     def _noise(self, rows: Rows) -> tuple[Floats, Floats]:
         scales = rows["scales"]
         known = (scales["dof"] > 0) | (scales["noise_floor"] > 0)
-        return np.sqrt(np.where(known, scales["noise"], math.nan)), np.minimum(scales["dof"], self.constants.memory / 2)
+        return np.sqrt(np.where(known, scales["noise"], math.nan)), np.minimum(
+            scales["dof"], self.constants.memory / 2
+        )
 
     def _unit(self, rows: Rows) -> Floats:
         noise = rows["scales"]["noise"]
@@ -195,7 +208,9 @@ class AdaptiveEstimator(Estimator):
         mean, to_user = self._to_user(rows, rows["mean"][:, WEIGHTS : WEIGHTS + self.terms])
         spreads = np.sqrt(np.where(np.arange(self.terms) < self.spec.intercept, 1, rows["term_variance"]))
         own = variances[:, : self.terms]
-        vague = (own * spreads**2 > math.sqrt(self.constants.diffuse)) & (rows["history"]["adopted"] == 0)[:, None]
+        vague = (own * spreads**2 > math.sqrt(self.constants.diffuse)) & (rows["history"]["adopted"] == 0)[
+            :, None
+        ]
         hidden = (own == 0) | _unidentified(unit[..., : self.terms] * vague[:, None], spreads, to_user)
         hidden |= ((rows["history"]["has_curve"] == 0) & (own == 0).any(axis=1))[:, None]
         own[vague] = 0
@@ -217,7 +232,9 @@ class AdaptiveEstimator(Estimator):
         return np.asarray(rows["scales"]["log_evidence"])
 
     def extras(self, rows: Rows) -> dict[str, Floats]:
-        correction = np.where(rows["history"]["frozen"], 0, rows["mean"][:, [FAST_OFFSET, SLOW_OFFSET]].sum(axis=1))
+        correction = np.where(
+            rows["history"]["frozen"], 0, rows["mean"][:, [FAST_OFFSET, SLOW_OFFSET]].sum(axis=1)
+        )
         return {"correction": correction, "correlation": np.maximum(rows["scales"]["correlation"], 0)}
 
     def write(self, rows: Rows, mean: Floats, covariance: Floats, noise_std: Floats, dof: Floats) -> None:
@@ -249,7 +266,9 @@ def factorise(covariance: Floats) -> tuple[Floats, Floats]:
     for term in reversed(range(size)):
         # What rounding leaves of a variance may be negative.
         variance = variances[:, term] = np.maximum(left[:, term, term], 1e-15 * covariance[:, term, term])
-        shares = unit[:, :term, term] = left[:, :term, term] / np.where(variance > 0, variance, math.inf)[:, None]
+        shares = unit[:, :term, term] = (
+            left[:, :term, term] / np.where(variance > 0, variance, math.inf)[:, None]
+        )
         left[:, :term, :term] -= shares[:, :, None] * shares[:, None] * variance[:, None, None]
     return unit, variances
 

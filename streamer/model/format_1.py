@@ -28,7 +28,9 @@ _WARM_UP = 8
 def row_type(spec: ModelSpec) -> np.dtype[Any]:
     features, terms = len(spec.features), len(spec.terms)
     factor = packed_size(terms + 1)
-    lengths: dict[str, Any] = dict.fromkeys(_COMMON, ()) | dict.fromkeys(("centres", "lows", "highs"), (features,))
+    lengths: dict[str, Any] = dict.fromkeys(_COMMON, ()) | dict.fromkeys(
+        ("centres", "lows", "highs"), (features,)
+    )
     if spec.adaptive:
         # The rest held three more factors and their vectors or, while the key warmed up, its references.
         rest = max(3 * terms + 1 + 2 * factor + packed_size(terms + 2), (terms + _WARM_UP) * (terms + 1))
@@ -81,7 +83,9 @@ def _migrate_adaptive(estimator: AdaptiveEstimator, old: Rows, rows: Rows) -> No
     scales["dof"] = np.maximum(dof, scales["dof"])
     for name in ("log_evidence", "cadence", "unlearned", "correlation", "growth"):
         scales[name] = old[name]
-    scales["fast_lifetime"] = np.where(old["correlation"] > 0, -old["cadence"] / np.log(old["correlation"]), 0)
+    scales["fast_lifetime"] = np.where(
+        old["correlation"] > 0, -old["cadence"] / np.log(old["correlation"]), 0
+    )
 
     per_weight = np.where(old["weight"] > 0, 1 / old["weight"], 0)[:, None]
     means = memory[:, 0] * spec.intercept * (np.arange(terms + 1) > 0)
@@ -92,5 +96,7 @@ def _migrate_adaptive(estimator: AdaptiveEstimator, old: Rows, rows: Rows) -> No
     explained = np.abs(rows["mean"][:, WEIGHTS:][:, :terms] * rows["term_covariance"])
     scales["main"] = explained[:, spec.intercept :][:, : len(spec.features)].argmax(axis=1)
     rows["history"]["learned"] = old["age"]
-    rows["history"]["last_reference"] = rows["history"]["last_value"] = np.where(old["count"], old["last_target"], math.nan)
+    rows["history"]["last_reference"] = rows["history"]["last_value"] = np.where(
+        old["count"], old["last_target"], math.nan
+    )
     rows["dispute"]["founding"] = old["count"] == 0

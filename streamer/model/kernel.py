@@ -1,9 +1,8 @@
 """The loop over a batch of events: predict each, then learn it. Every entry point runs this one."""
 
-import logging
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from streamer.model import layout, textbook
 from streamer.model.adaptive import events
@@ -16,18 +15,20 @@ from streamer.model.results import (
     CALIBRATION,
     CHANGED,
     CHECK,
+    DISPUTED,
     OK,
     REASONS,
     STALE,
     STUCK,
-    DISPUTED,
     TARE,
     WARMING_UP,
 )
 from streamer.model.student import quantile
 
 _DAY = 86_400_000.0
-_FIRST, _LEARNING, _VISIT, _TARE, _CHANGE = map(REASONS.index, ("first", "learning", "calibration", "tare", "change"))
+_FIRST, _LEARNING, _VISIT, _TARE, _CHANGE = map(
+    REASONS.index, ("first", "learning", "calibration", "tare", "change")
+)
 _NO_RECORD = -1
 
 
@@ -125,7 +126,9 @@ def kernel_for(adaptive: bool) -> Any:
             tails = 1 + 2 / (dof - 2) if dof > 2 else math.nan
             variance, model_variance = _defined(squared_scale * tails), _defined(model_share * tails)
             if status != STUCK and status != DISPUTED:
-                status = WARMING_UP if math.isnan(variance) else STALE if half_width > model.tolerance else status
+                status = (
+                    WARMING_UP if math.isnan(variance) else STALE if half_width > model.tolerance else status
+                )
                 status = BORROWED if status == OK and history.borrowed else status
             counts[0, event], counts[1, event] = history.count, key.audit.id
             age = math.nan if history.count == 0 else 0.0 if elapsed < 0 else elapsed
@@ -157,17 +160,24 @@ def kernel_for(adaptive: bool) -> Any:
                 reason = _record_due(model, key, had_curve, kind, verdict, time) if taught else _NO_RECORD
                 if reason != _NO_RECORD:
                     audit = key.audit
-                    audit.id, audit.time, audit.reason, audit.learned = audit.id + 1, time, reason, history.learned
+                    audit.id, audit.time, audit.reason, audit.learned = (
+                        audit.id + 1,
+                        time,
+                        reason,
+                        history.learned,
+                    )
                     if len(snapshots):
                         copy(row, at(snapshots, records * (model.width + 1)), model.width)
                         snapshots[records, model.width] = event
                         records += 1
 
             if learning and joined > 0:
-                last.unshown_verdict = CHANGED if last.unshown_verdict == CHANGED else verdict or last.unshown_verdict
+                last.unshown_verdict = (
+                    CHANGED if last.unshown_verdict == CHANGED else verdict or last.unshown_verdict
+                )
                 status = verdict or status
             elif learning:
-                shown = verdict == OK and not math.isnan(variance) or last.unshown_verdict == CHANGED
+                shown = (verdict == OK and not math.isnan(variance)) or last.unshown_verdict == CHANGED
                 verdict = last.unshown_verdict if shown else verdict
                 status = status if status == STUCK else verdict or status
                 if adaptive:

@@ -109,7 +109,9 @@ class Posteriors:
     def adopt(self, slots: ArrayLike, curves: Curves, reason: str, time: ArrayLike) -> Records:
         """Replace the slots' curves, for the reason "set", "copy" or "rollback"."""
         rows = self.read(slots)
-        return self._command(slots, adopted(self._estimator, rows, curves, reason, _now(rows, time)), reason, time)
+        return self._command(
+            slots, adopted(self._estimator, rows, curves, reason, _now(rows, time)), reason, time
+        )
 
     def freeze(self, slots: ArrayLike, time: ArrayLike) -> Records:
         """Stop learning, and publish exactly the recorded curve."""
@@ -146,7 +148,9 @@ class Posteriors:
     def _records(self, places: Integers, slots: Integers, rows: Rows) -> Records:
         audit, curves = rows["audit"].copy(), self._curves(rows)
         identity = places, slots, audit["id"].copy(), audit["time"].copy(), audit["reason"].astype(np.uint8)
-        return Records(*identity, rows["history"]["count"].copy(), curves.mean, curves.covariance, curves.noise_std)
+        return Records(
+            *identity, rows["history"]["count"].copy(), curves.mean, curves.covariance, curves.noise_std
+        )
 
     def curves(self, slots: ArrayLike) -> Curves:
         return self._curves(self.read(slots))
@@ -166,7 +170,9 @@ class Posteriors:
         weights, extras = self._estimator.weights(rows), self._estimator.extras(rows)
         means, covariances = weights.shown()
         std_errors = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
-        figures = zip(means, covariances, std_errors, weights.noise_std.tolist(), weights.dof.tolist(), strict=True)
+        figures = zip(
+            means, covariances, std_errors, weights.noise_std.tolist(), weights.dof.tolist(), strict=True
+        )
         return [
             Posterior(count, self.spec.terms, *own, {name: float(each[row]) for name, each in extras.items()})
             for row, (count, own) in enumerate(zip(rows["history"]["count"].tolist(), figures, strict=True))
@@ -178,12 +184,16 @@ class Posteriors:
         random = np.random.default_rng(seed)
         (mean,), (root,), (hidden,), _, (dof,) = self._estimator.weights(self.read([slot]))
         tails = np.sqrt(dof / random.chisquare(dof, (count, 1))) if 0 < dof < math.inf else 1
-        return np.where(hidden, math.nan, mean + tails * random.standard_normal((count, root.shape[1])) @ root.T)
+        return np.where(
+            hidden, math.nan, mean + tails * random.standard_normal((count, root.shape[1])) @ root.T
+        )
 
     def log_evidence(self, slot: int) -> float:
         """The log marginal likelihood of all that the key has learned. Raises unless the prior is proper."""
         if not self._estimator.has_proper_prior:
-            raise ValueError("the evidence needs a proper prior: set noise_variance and a positive prior_precision")
+            raise ValueError(
+                "the evidence needs a proper prior: set noise_variance and a positive prior_precision"
+            )
         return float(self._estimator.log_evidence(self.read([slot]))[0])
 
     def basis(self, x: Floats) -> Floats:
@@ -196,7 +206,13 @@ class Posteriors:
         return summary_of(self._estimator, self.read(slots))
 
     def frozen(self, slots: ArrayLike) -> NDArray[np.bool_]:
-        return np.asarray(self._named(self._state)["history"]["frozen"][self._checked(slots)] != 0)
+        return np.asarray(self.frozen_flags[self._checked(slots)] != 0)
+
+    @property
+    def frozen_flags(self) -> Integers:
+        """A view of each slot's flag. It must not be kept, as `add` moves what it shows."""
+        flags: Integers = self._named(self._state)["history"]["frozen"]
+        return flags
 
     def feature_ranges(self, slot: int) -> tuple[Floats, Floats, Floats]:
         """The centre, low and high of each feature that the key has learned from; NaN before it has."""
@@ -210,7 +226,9 @@ class Posteriors:
 
     def write(self, slots: ArrayLike, rows: Rows) -> None:
         """Put back rows that were read under a spec of the same identity."""
-        self._state[self._checked(slots)] = np.ascontiguousarray(rows).view(np.float64).reshape(-1, len(self._fresh))
+        self._state[self._checked(slots)] = (
+            np.ascontiguousarray(rows).view(np.float64).reshape(-1, len(self._fresh))
+        )
 
     def copy(self, slots: ArrayLike) -> "Posteriors":
         """These slots, as slots 0, 1, ... of posteriors that share nothing with the original."""
@@ -231,7 +249,10 @@ class Posteriors:
     @cached_property
     def _cells(self) -> dict[Part, int]:
         """The length of each part. That of the readings comes first in a row."""
-        return {"whole": len(self._fresh), "readings": storage.stored_type(self.layout, "readings").itemsize // 8}
+        return {
+            "whole": len(self._fresh),
+            "readings": storage.stored_type(self.layout, "readings").itemsize // 8,
+        }
 
     def dump(self, slots: ArrayLike, part: Part = "whole") -> list[bytes]:
         """Each slot's row, or only those of its fields that a reading without y can change."""
@@ -269,7 +290,9 @@ class Posteriors:
 
 def _now(rows: Rows, time: ArrayLike) -> Floats:
     """The time of a command for each key: the key's own where it is NaN."""
-    return np.where(np.isnan(time), np.fmax(rows["reading_clock"]["time"], rows["reference_clock"]["time"]), time)
+    return np.where(
+        np.isnan(time), np.fmax(rows["reading_clock"]["time"], rows["reference_clock"]["time"]), time
+    )
 
 
 def _predictions(answers: Answers, records: Records) -> Predictions:
@@ -281,5 +304,7 @@ def _predictions(answers: Answers, records: Records) -> Predictions:
 def _in_order(lots: list[Records]) -> Records:
     if len(lots) < 2:
         return lots[0] if lots else NO_RECORDS
-    records = Records(*(np.concatenate([getattr(lot, each.name) for lot in lots]) for each in fields(Records)))
+    records = Records(
+        *(np.concatenate([getattr(lot, each.name) for lot in lots]) for each in fields(Records))
+    )
     return records.take(np.argsort(records.row))

@@ -1,6 +1,5 @@
 """Calling the kernel: its arguments, its threads, and the calibration records that it leaves."""
 
-import logging
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from streamer.model.curves import Estimator
 from streamer.model.kernel import kernel_for
 from streamer.model.layout import FIGURES
-from streamer.model.results import KINDS, Floats, Integers
+from streamer.model.results import Floats, Integers
 from streamer.model.student import quantile_table
 
 Pools = tuple[Integers, Floats] | tuple[Integers, Floats, Floats | None]
@@ -88,7 +87,9 @@ class Runner:
             pooled[:, :-1] = column(pools[1], np.float64, readings, features)
             if len(pools) > 2 and pools[2] is not None:
                 pooled[:, -1] = column(pools[2], np.float64, readings)
-        return Events(slots, time, x, time if y is None else column(y, np.float64, size), details, bounds, pooled)
+        return Events(
+            slots, time, x, time if y is None else column(y, np.float64, size), details, bounds, pooled
+        )
 
     def run(
         self, state: Floats, events: Events, learning: bool, on_snapshots: Callable[[Floats], None] | None
@@ -96,7 +97,9 @@ class Runner:
         """Run a batch. Keys are independent, so a large one is shared among the cores by key."""
         size = len(events.slots)
         answers = Answers(np.empty((FIGURES, size)), np.empty((2, size), np.int64), np.empty(size, np.uint8))
-        shares = min(size // _EVENTS_A_THREAD, len(os.sched_getaffinity(0))) if size >= 2 * _EVENTS_A_THREAD else 1
+        shares = (
+            min(size // _EVENTS_A_THREAD, len(os.sched_getaffinity(0))) if size >= 2 * _EVENTS_A_THREAD else 1
+        )
 
         def run_share(share: int) -> None:
             space, snapshots, start = self._space.copy() if share else self._space, self._no_snapshots, 0
@@ -128,9 +131,15 @@ class Runner:
         question, answer = Struct(f"qdddd{features}d"), Struct(f"{FIGURES}dqqB")
         asked, answered = np.zeros(5 + features), np.zeros(FIGURES + 3)
         event = asked[:1].view(np.int64), asked[1:2], asked[None, 5:], asked[2:3], asked[None, 3:5]
-        answers = answered[:FIGURES, None], answered[-3:-1, None].view(np.int64), answered[-1:].view(np.uint8)[:1]
+        answers = (
+            answered[:FIGURES, None],
+            answered[-3:-1, None].view(np.int64),
+            answered[-1:].view(np.uint8)[:1],
+        )
         rest = (*event, *self._unused[1:], *answers, self._no_snapshots)
-        predicting, learning = ((self._offsets, self._space, state, flag, 0, 0, 1, *rest) for flag in (False, True))
+        predicting, learning = (
+            (self._offsets, self._space, state, flag, 0, 0, 1, *rest) for flag in (False, True)
+        )
         # Once the kernel is compiled for these very types, they need not be checked at each call.
         self._kernel(*predicting[:4], 1, *predicting[5:])
         kernel = self._kernel.get_overload(self._kernel.signatures[0])
@@ -141,7 +150,9 @@ class Runner:
         ) -> tuple[Any, ...]:
             if not 0 <= slot < size():
                 raise ValueError(f"a slot lies outside the {size()} that were added")
-            question.pack_into(asked_bytes, 0, slot, time, y or 0.0, kind, y_std * y_std if y_std > 0 else 0.0, *x)
+            question.pack_into(
+                asked_bytes, 0, slot, time, y or 0.0, kind, y_std * y_std if y_std > 0 else 0.0, *x
+            )
             kernel(*(predicting if y is None else learning))
             return answer.unpack_from(answered_bytes)
 

@@ -57,5 +57,7 @@ def fill(rows: Rows, stored: Rows) -> None:
     for name, view in _fields(rows):
         if name in (stored.dtype.names or ()):
             if stored[name].shape != view.shape:
-                raise ValueError(f"the stored field {name} has shape {stored[name].shape[1:]}, not {view.shape[1:]}")
+                raise ValueError(
+                    f"the stored field {name} has shape {stored[name].shape[1:]}, not {view.shape[1:]}"
+                )
             view[...] = stored[name]

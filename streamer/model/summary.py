@@ -11,7 +11,12 @@ from streamer.model.results import STUCK, Summary
 
 @np.errstate(all="ignore")
 def summary_of(estimator: Estimator, rows: Rows) -> Summary:
-    history, last, clock, now = rows["history"], rows["last"], rows["reference_clock"], rows["reading_clock"]["time"]
+    history, last, clock, now = (
+        rows["history"],
+        rows["last"],
+        rows["reference_clock"],
+        rows["reading_clock"]["time"],
+    )
     came_back = (abs(clock["time"] - now) > LARGE_JUMP) & (abs(clock["before_jump"] - now) < LARGE_JUMP)
     reference_time = np.where(came_back, clock["before_jump"], clock["time"])
     failed = last["status"] == STUCK
@@ -37,7 +42,9 @@ def summary_of(estimator: Estimator, rows: Rows) -> Summary:
         recent_error=np.sqrt(history["recent_squared_error"] / history["recent_weight"]),
         recent_coverage=history["recent_coverage"] / history["recent_weight"],
         last_reference=history["last_value"].copy(),
-        last_reference_time=np.fmax(np.where(history["count"], reference_time, math.nan), history["last_check_time"]),
+        last_reference_time=np.fmax(
+            np.where(history["count"], reference_time, math.nan), history["last_check_time"]
+        ),
         last_reading_time=now.copy(),
         last_change_time=history["last_change_time"].copy(),
         reading_interval=last["interval"] / 1000,

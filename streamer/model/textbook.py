@@ -66,7 +66,11 @@ def forecast(model: Model, key: Key, work: Work) -> tuple[float, float, float, f
 @subroutine
 def _start(model: Model, key: Key, work: Work, period: Period, y: float) -> None:
     """Begin from the prior, about a centre at this first reference."""
-    copy(at(work.fresh, model.width - packed_size(model.terms + 1)), key.information, packed_size(model.terms + 1))
+    copy(
+        at(work.fresh, model.width - packed_size(model.terms + 1)),
+        key.information,
+        packed_size(model.terms + 1),
+    )
     key.fit.rank = key.fit.observations = 0.0
     for term in range(model.terms):
         key.fit.rank += line(key.information, model.terms, term)[term] != 0

@@ -9,6 +9,7 @@ from streamer import Fleet, Prediction
 
 HOUR = 3600.0
 DAY = 24 * HOUR
+YEAR = 365 * DAY
 START = 1.7e9
 
 
@@ -46,6 +47,18 @@ def steady(sensors, count, features=3, correlation=0.0, tails=None, cadence=HOUR
     noise = lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], shocks)[:, 200:]
     time = cadence and START + cadence * np.arange(count)
     return Sensors(x, 5 + x @ np.resize([2, -1, 0.5], features) + noise, time, random)
+
+
+def daily_cycle(sensors, count, cadence=HOUR, correlation=0.0):
+    """One feature, and a y of 65 ± 20 that changes smoothly, as the weather does."""
+    made = steady(sensors, count, 1, correlation, cadence=cadence)
+    noise = made.y - 5 - 2 * made.x[..., 0]
+    phase = 2 * np.pi * np.arange(count) * max(cadence or HOUR, 60) / DAY + made.random.uniform(
+        0, 7, (sensors, 1)
+    )
+    made.x[..., 0] = 30 + 10 * np.sin(phase) + made.random.normal(0, 0.5, phase.shape)
+    made.y = 5 + 2 * made.x[..., 0] + noise
+    return made
 
 
 def width(predicted):

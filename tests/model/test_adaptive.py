@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from streamer import Model
-from tests.model.sensors import DAY, HOUR, START, steady, width
-
-YEAR = 365 * DAY
+from tests.model.sensors import DAY, HOUR, START, YEAR, steady, width
 
 
 @pytest.mark.parametrize(("features", "count"), [(1, 200), (3, 300), (3, 5000), (8, 2000), (31, 2000)])

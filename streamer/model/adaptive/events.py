@@ -2,7 +2,7 @@
 
 import math
 
-from streamer.model.adaptive import faults, filter, learning, stuck
+from streamer.model.adaptive import faults, learning, stuck
 from streamer.model.adaptive.constants import HOUR
 from streamer.model.adaptive.forecast import (
     Forecast,
@@ -29,10 +29,14 @@ _LEAST_DOF = 3.0
 @helper
 def _has_interval(model: Model, key: Key, expected: Forecast, dof: float) -> bool:
     """Whether the curve is known at this x, and something is known or may be assumed of the noise."""
-    if not key.history.has_curve or (expected.variance > math.sqrt(model.diffuse) and not key.history.adopted):
+    if not key.history.has_curve or (
+        expected.variance > math.sqrt(model.diffuse) and not key.history.adopted
+    ):
         return False
     # Points that leave no residual are a calibration once they are declared one, or no more are coming.
-    complete = key.dispute.visiting or expected.gap > min(model.evidence * key.scales.cadence, model.visit_gap)
+    complete = key.dispute.visiting or expected.gap > min(
+        model.evidence * key.scales.cadence, model.visit_gap
+    )
     return bool(dof > 0 or (complete and key.scales.noise > 0))
 
 
@@ -47,7 +51,11 @@ def publish(
     variance = (expected.variance - expected.drift) * scale + drift + point.doubt
     variance += point.unseen * key.scales.target_variance
     if key.dispute.sensor_blamed:
-        mean += model.k_echo * expected.step.fast_kept ** (1 / (1 + abs(key.scales.unlearned) / (key.scales.cadence or HOUR))) * (history.last_reference - history.target_centre - mean)
+        mean += (
+            model.k_echo
+            * expected.step.fast_kept ** (1 / (1 + abs(key.scales.unlearned) / (key.scales.cadence or HOUR)))
+            * (history.last_reference - history.target_centre - mean)
+        )
     if history.frozen:
         mean, variance = point.polynomial, variance + (mean - point.polynomial) ** 2
 

@@ -3,11 +3,11 @@
 import math
 
 from streamer.model.adaptive import factor, filter, learning, scales, stuck, window
-from streamer.model.adaptive.constants import DAY, HOUR
+from streamer.model.adaptive.constants import DAY
 from streamer.model.adaptive.filter import NOTHING
 from streamer.model.adaptive.forecast import Forecast, dof_of, scale_of
 from streamer.model.basis import Reference
-from streamer.model.compiled import at, clear, copy, helper, inlined, subroutine
+from streamer.model.compiled import at, clear, helper, inlined, subroutine
 from streamer.model.layout import WEIGHTS, Key, Model, Work
 from streamer.model.results import CALIBRATION, CHANGED, DISPUTED, OK, OUTLIER, TARE
 
@@ -25,7 +25,9 @@ def _is_poor(model: Model, key: Key) -> bool:
 
 
 @helper
-def squared_errors(model: Model, key: Key, expected: Forecast, y: float, stated: float) -> tuple[float, float]:
+def squared_errors(
+    model: Model, key: Key, expected: Forecast, y: float, stated: float
+) -> tuple[float, float]:
     """The squared error of the prediction, and the squared residual about the curve, over their variances."""
     extra = stated + expected.point.doubt + expected.point.unseen * key.scales.target_variance
     step = (y - expected.mean) ** 2 / (expected.variance * scale_of(key, expected) + extra)
@@ -154,7 +156,9 @@ def challenge(model: Model, key: Key, work: Work, fresh: Key) -> bool:
         filter.wander(model, key, work, 1.0)
         filter.free_offset(model, key, work, min(squared / own.noise, model.diffuse))
         gain_variance = squared / (own.target_variance + NOTHING)
-        _free_gain(model, key, work, min(gain_variance / own.noise, model.diffuse / (own.target_variance + NOTHING)))
+        _free_gain(
+            model, key, work, min(gain_variance / own.noise, model.diffuse / (own.target_variance + NOTHING))
+        )
         own.drift_gain = own.error_trace = own.last_residual = 0.0
         for age in range(count - 1, -1, -1):
             learning.learn_from_window(model, key, work, window.place_of(model, key, age), True)
@@ -180,10 +184,14 @@ def _open_visit(model: Model, key: Key, work: Work, expected: Forecast, y: float
     """Free the offset and, but for a tare, the slopes. Returns the forecast as it then stands."""
     learning.pass_time(model, key, work, expected)
     error, noise = y - expected.mean, filter.unit(key)
-    filter.free_offset(model, key, work, min(model.memory**2 * (error * error / noise + expected.variance), model.diffuse))
+    filter.free_offset(
+        model, key, work, min(model.memory**2 * (error * error / noise + expected.variance), model.diffuse)
+    )
     for term in range(model.terms if tare else model.intercept, model.terms):
         if factor.column(key.factor, WEIGHTS + term)[WEIGHTS + term] > 0:
-            filter.free_slope(model, key, work, term, (model.unit_spread * key.mean[WEIGHTS + term]) ** 2 / noise)
+            filter.free_slope(
+                model, key, work, term, (model.unit_spread * key.mean[WEIGHTS + term]) ** 2 / noise
+            )
     key.dispute.founding = 0
     return learning.forecast_again(model, key, work, 0.0)
 
@@ -206,7 +214,12 @@ def _trust(
     elif contradicted and expected.leverage > expected.scatter:
         # The slopes have moved by more than was allowed for.
         ratio = squared_errors(model, key, expected, y, reference.variance)[0]
-        factor.scale(key.factor, WEIGHTS + model.intercept, WEIGHTS + model.terms, min(model.memory * ratio, model.diffuse))
+        factor.scale(
+            key.factor,
+            WEIGHTS + model.intercept,
+            WEIGHTS + model.terms,
+            min(model.memory * ratio, model.diffuse),
+        )
         expected = learning.forecast_again(model, key, work, expected.gap)
     if not tare:
         dispute.visiting = opens or visiting
@@ -245,7 +258,10 @@ def _has_moved(model: Model, key: Key, expected: Forecast) -> bool:
     y = key.window_y[window.place_of(model, key, 0)]
     main = key.scales.main
     term = model.intercept + main
-    x_step = key.window_x[window.place_of(model, key, 0) * model.features + main] - key.window_x[before * model.features + main]
+    x_step = (
+        key.window_x[window.place_of(model, key, 0) * model.features + main]
+        - key.window_x[before * model.features + main]
+    )
     x_leapt = (x_step * key.mean[WEIGHTS + term]) ** 2 > model.evidence**2 * key.scales.noise
     was_flat = key.window_y[before] == key.window_y[window.place_of(model, key, 2)]
     return bool(x_leapt or (was_flat and y != key.window_y[before]))
@@ -284,7 +300,11 @@ def learn(
         pause = gap > model.visit_gap and gap > model.evidence * own.cadence
         if dispute.contradictions == 0:
             # The suspects are the references since the last pause, or else since the first contradiction.
-            if pause or (contradicted and dispute.hazard * model.sensor_lifetime < model.evidence * DAY) or dispute.suspects == model.window:
+            if (
+                pause
+                or (contradicted and dispute.hazard * model.sensor_lifetime < model.evidence * DAY)
+                or dispute.suspects == model.window
+            ):
                 dispute.suspects, dispute.hazard = 0, 0.0
             dispute.hazard = max(dispute.hazard, min(gap / model.sensor_lifetime, 1.0) if pause else 0.0)
         dispute.suspects = min(dispute.suspects + 1, model.window)
@@ -297,13 +317,26 @@ def learn(
     if believed:
         if gap > 0 and history.learned > 0 and not late:
             scales.learn_cadence(model, key, gap)
-        learning.assimilate(model, key, work, expected, y, reference.variance, late, trusted and history.has_curve and (history.adopted or dispute.founding == 0))
+        learning.assimilate(
+            model,
+            key,
+            work,
+            expected,
+            y,
+            reference.variance,
+            late,
+            trusted and history.has_curve and (history.adopted or dispute.founding == 0),
+        )
     verdict = OUTLIER if contradicted and not trusted else OK
     if trusted:
         return verdict, True
 
     challenged = dispute.contradictions > 0 and change_odds(model, key) > 1
-    on_trial = dispute.contradictions == 0 and dispute.suspects == model.window < dispute.held and _is_poor(model, key)
+    on_trial = (
+        dispute.contradictions == 0
+        and dispute.suspects == model.window < dispute.held
+        and _is_poor(model, key)
+    )
     if not history.frozen and (challenged or on_trial) and challenge(model, key, work, fresh):
         _settle(key)
         dispute.suspects, dispute.hazard = 0, 0.0

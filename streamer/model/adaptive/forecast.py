@@ -39,7 +39,9 @@ def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
     mean, uncertainty, leverage = filter.look_ahead(model, key, work, step)
     white, slow = filter.white_variance(model, key), filter.slow_exposure(work)
     noise = point.loudness * (white + step.fast_added)
-    scatter = point.loudness * (white + filter.fast_variance(model, key)) + slow * filter.slow_variance(model, key)
+    scatter = point.loudness * (white + filter.fast_variance(model, key)) + slow * filter.slow_variance(
+        model, key
+    )
     if key.scales.noise == 0:
         noise = scatter = 0.0
     drift = step.walk * point.exposure
@@ -76,7 +78,11 @@ def trend_variance(model: Model, key: Key, expected: Forecast) -> float:
     if walk == 0 or scales.cadence == 0 or not math.isnan(model.drift_rate):
         return 0.0
     steady: float = scales.trend**2 - model.evidence * walk * scales.noise / key.history.learned
-    return max(steady, 0.0) * (1 - filter.persistence(key)) ** (2 * model.k_pow) * float(expected.gap / scales.cadence) ** 2
+    return (
+        max(steady, 0.0)
+        * (1 - filter.persistence(key)) ** (2 * model.k_pow)
+        * float(expected.gap / scales.cadence) ** 2
+    )
 
 
 @helper

@@ -58,7 +58,10 @@ def assimilate(
     noise = point.loudness * filter.white_variance(model, key) + scales.own_noise(model, key, stated)
     noise += min(point.doubt / filter.unit(key), model.diffuse)
     loadings, settled = work.loadings, history.learned >= model.window
-    error = (y - expected.mean) / math.sqrt((expected.variance + noise - point.loudness * filter.white_variance(model, key)) * scale_of(key, expected))
+    error = (y - expected.mean) / math.sqrt(
+        (expected.variance + noise - point.loudness * filter.white_variance(model, key))
+        * scale_of(key, expected)
+    )
     if late:
         loadings = work.decayed
         noise += point.loudness * expected.step.fast_added + expected.drift

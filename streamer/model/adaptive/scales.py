@@ -37,7 +37,7 @@ def learn_units(model: Model, key: Key, work: Work, y: float) -> None:
 @helper
 def least_noise(model: Model, key: Key) -> float:
     """What is known to be there, or else the rounding of the arithmetic."""
-    rounding = (key.scales.target_variance + key.history.target_centre**2 / math.sqrt(model.diffuse))
+    rounding = key.scales.target_variance + key.history.target_centre**2 / math.sqrt(model.diffuse)
     return float(max(key.scales.noise_floor, model.memory * rounding / model.diffuse, NOTHING))
 
 
@@ -81,10 +81,17 @@ def learn_noise(model: Model, key: Key, expected: Forecast, y: float, variance: 
     if scales.dof > model.few:
         residual = min(residual, model.k_clip * scales.noise)
         squared = min(squared, model.k_clip * max(scales.step_noise, scales.burst_noise))
-    scales.noise = max(scales.noise + (1 / min(scales.dof, model.k_mem) + model.k_far * (1 - nearness) * filter.persistence(key)) * (residual - scales.noise), least)
+    scales.noise = max(
+        scales.noise
+        + (1 / min(scales.dof, model.k_mem) + model.k_far * (1 - nearness) * filter.persistence(key))
+        * (residual - scales.noise),
+        least,
+    )
     if scales.correlation > 0:
         scales.step_noise = max(scales.step_noise + nearness * rate * (squared - scales.step_noise), least)
-        scales.burst_noise = max(scales.burst_noise + nearness / model.few * (squared - scales.burst_noise), least)
+        scales.burst_noise = max(
+            scales.burst_noise + nearness / model.few * (squared - scales.burst_noise), least
+        )
     else:
         scales.step_noise = scales.burst_noise = scales.noise
 
@@ -120,7 +127,9 @@ def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: 
         power = (residual * residual + scales.last_residual * scales.last_residual) / 2
         change = (residual * scales.last_residual - scales.correlation * power) / max(power * rate, 1.0)
         scales.correlation = clip(scales.correlation + rate * change, -0.5, 1 - 1 / model.memory)
-        scales.fast_lifetime = -model.k_life * scales.cadence / math.log(scales.correlation) if scales.correlation > 0 else 0.0
+        scales.fast_lifetime = (
+            -model.k_life * scales.cadence / math.log(scales.correlation) if scales.correlation > 0 else 0.0
+        )
     scales.last_residual = residual
 
     # A gradient step that makes the mean absolute error that of a Gaussian at every height.
@@ -128,10 +137,14 @@ def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: 
     scales.growth = clip(scales.growth + miss / min(learned + 30, model.k_grow), -0.15, model.k_gmax)
 
     # Errors that agree in sign show that the curve follows too slowly (Benveniste's adaptive gain).
-    scales.drift_gain = clip(scales.drift_gain + model.drift_learning * error * scales.error_trace, 0.0, model.k_cap)
+    scales.drift_gain = clip(
+        scales.drift_gain + model.drift_learning * error * scales.error_trace, 0.0, model.k_cap
+    )
     scales.error_trace += (error - scales.error_trace) / (model.evidence * model.few)
     scales.trend += (moved - scales.trend) / learned
-    leverage = min(expected.leverage, model.memory * scales.leverage) if scales.leverage else expected.leverage
+    leverage = (
+        min(expected.leverage, model.memory * scales.leverage) if scales.leverage else expected.leverage
+    )
     scales.leverage += (leverage - scales.leverage) * rate if scales.leverage else leverage
 
 
@@ -147,8 +160,14 @@ def shrink(model: Model, key: Key, work: Work) -> None:
         state, precision = WEIGHTS + term, filter.term_precision(model, key, term)
         explained = (key.term_covariance[term] * precision) ** 2
         # Terms that matter only together, as two electrodes do, escape by what the data have proved.
-        proved = key.mean[state] ** 2 - model.evidence**2 * scales.noise * factor.variance_of(key.factor, model.states, state)
-        variance = model.irrelevance * scales.target_variance * precision + model.k_rel * explained + max(proved, 0.0)
+        proved = key.mean[state] ** 2 - model.evidence**2 * scales.noise * factor.variance_of(
+            key.factor, model.states, state
+        )
+        variance = (
+            model.irrelevance * scales.target_variance * precision
+            + model.k_rel * explained
+            + max(proved, 0.0)
+        )
         lacking = known * scales.noise / (variance + NOTHING) - key.shrinkage[term]
         if variance > 0 and lacking > NOTHING:
             clear(work.decayed, model.states)

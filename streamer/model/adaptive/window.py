@@ -102,7 +102,11 @@ def worst_reference(model: Model, key: Key, work: Work, count: int) -> tuple[int
                 upper = line(work.regression, terms, column)
                 leverage += substitute(upper, work.spare, column, terms) ** 2 if upper[column] != 0 else 0.0
             room = 1 - leverage
-            relief = work.spare[terms] ** 2 / room if room**2 * model.diffuse > model.memory**-2 and room > 0 else 0.0
+            relief = (
+                work.spare[terms] ** 2 / room
+                if room**2 * model.diffuse > model.memory**-2 and room > 0
+                else 0.0
+            )
             if relief > most:
                 worst, most, next_most = age, relief, most
             else:
