@@ -56,7 +56,7 @@ def _check_reference_date(key: Key, before: float, leapt: bool) -> None:
 
 @helper
 def note_reading(key: Key, time: float) -> None:
-    """Move the readings' clock. It goes back, or makes a large jump, only when two readings in a row agree."""
+    """Move the readings' clock. It goes back, or makes a large jump, only when two in a row agree."""
     clock, last = key.reading_clock, key.last
     before, claimed = clock.time, clock.claimed
     if math.isnan(time):

@@ -70,7 +70,7 @@ def _record_due(model: Model, key: Key, had_curve: bool, kind: int, verdict: int
         return _NO_RECORD
     if not had_curve or audit.id == 0:
         return _FIRST
-    if kind == CALIBRATION or kind == TARE:
+    if kind in (CALIBRATION, TARE):
         return _TARE if kind == TARE else _VISIT
     if verdict == CHANGED:
         return _CHANGE

@@ -15,7 +15,7 @@ in_any_units = pytest.mark.parametrize(("counts", "unit"), [(1, 1), (8388.6, 1e3
 
 
 class Cells:
-    """Load cells with a noise of 0.02 kg, that give `counts` for each kg. Loads are given in `unit`s of a kg."""
+    """Load cells with a noise of 0.02 kg, that give `counts` a kg. A kg is `unit` in the units of y."""
 
     def __init__(self, counts=1.0, unit=1.0, noise=0.02, **settings):
         self.fleet, self.random = Fleet(**settings), np.random.default_rng(0)

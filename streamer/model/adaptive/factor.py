@@ -27,7 +27,7 @@ def project(factor: Cells, loadings: Cells, start: int, stop: int, projected: Ce
 
 @helper
 def condition(factor: Cells, size: int, projected: Cells, noise: float, gain: Cells) -> float:
-    """Bierman's update for an observation with that noise. Writes Ph into `gain`, and returns hᵀPh + noise."""
+    """Bierman's update for an observation with that noise. Writes Ph into `gain`; returns hᵀPh + noise."""
     variance, precision = noise, 1 / noise
     for state in range(size):
         entries, share = column(factor, state), projected[state]
