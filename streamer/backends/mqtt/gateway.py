@@ -132,7 +132,7 @@ class Gateway(Source[Receipt], Store[Receipt]):
         return self._outbox.size > self._outbox.refused
 
     def _receive(self) -> list[Message]:
-        """Exchange packets until the outbox is empty and no more input is at hand, or for a moment at most."""
+        """Exchange packets until the outbox is empty and no more input is at hand, or time is up."""
         connection = self._connection or self._connect()
         received, size, started = connection.received, 0, time.monotonic()
         # The broker keeps QoS 1 within RECEIVE_MAXIMUM. These limits are for QoS 0 and for large messages.

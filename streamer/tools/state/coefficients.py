@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from math import isfinite
 from pathlib import Path
@@ -20,7 +21,7 @@ Terms = Mapping[str, Sequence[str]]
 """The terms of each target's model. Without `[targets]` the one target is named ""."""
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_OF_A_MODEL = re.compile(r"intercept|std_error\(.*|.+\^\d+|.+\*.+", re.IGNORECASE)
+_OF_A_MODEL = re.compile(r"intercept|stderror\(.*|.+\^\d+|.+\*.+")
 """A column with such a name is part of a curve, so to leave it out would change the curve."""
 
 
@@ -103,7 +104,7 @@ class CoefficientTable:
         for name in self.unused_columns:
             if _positions([name], self._positions):
                 raise ConfigurationError(f"{self._path}: more than one column is named {name!r}")
-            if _OF_A_MODEL.fullmatch(name):
+            if _OF_A_MODEL.fullmatch(_loosely(name)):
                 raise ConfigurationError(
                     f"{self._path} has a column {name!r}, but this configuration's model has no such term"
                 )
@@ -180,11 +181,16 @@ def _columns(terms: Terms) -> list[str]:
 
 
 def _positions(names: list[str], wanted: Iterable[str]) -> dict[str, int]:
-    """The first column of each wanted name. Case counts only where it tells two wanted names apart."""
+    """The first column of each wanted name. Spelling counts only where it tells two wanted names apart."""
     wanted = list(wanted)
-    loose = [None if name in wanted else name.casefold() for name in names]
-    found = {name: loose.index(name.casefold()) for name in wanted if name.casefold() in loose}
+    loose = [None if name in wanted else _loosely(name) for name in names]
+    found = {name: loose.index(_loosely(name)) for name in wanted if _loosely(name) in loose}
     return found | {name: names.index(name) for name in wanted if name in names}
+
+
+def _loosely(name: str) -> str:
+    """The same for "Std Error (x)" as for "std_error(x)"."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _std_error(term: str) -> str:
