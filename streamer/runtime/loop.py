@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 from streamer.engine.commands import Tick
 from streamer.engine.partition import Partition
 from streamer.errors import Unavailable
-from streamer.runtime.ports import Commit, Fault, Observer, Poll, Receipt, Source, Store
+from streamer.runtime.ports import Commit, Fault, Observer, Poll, Receipt, Source, Status, Store
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +120,8 @@ class Loop:
         kept = {number for number, _ in leases.items() & self._leases.items()}
         self._assign({number: self.partitions[number] for number in kept}, 0.0)
         if gained := sorted(leases.keys() - kept):
+            for observer in self._observers:
+                observer.turn(Status(ready=False))
             started = time.monotonic()
             restored = store.restore(gained)
             self._assign({**self.partitions, **restored}, time.monotonic() - started)
