@@ -70,7 +70,7 @@ def condition(monitor: Monitor) -> Json:
         "behind": None if monitor.listening.caught_up else f"{lag:,} messages are still to be read",
     }
     state = next((state for state, problem in problems.items() if problem), "running")
-    # A worker that is behind has all its keys. In any other trouble it may have dropped some, or be gaining some.
+    # A worker that is behind has all its keys. In any other trouble it may lack some.
     counted = state in ("running", "behind")
     return {"url": monitor.url, "state": state, "problem": problems.get(state), "counted": counted}
 

@@ -14,7 +14,7 @@ from streamer.monitor.exposition import expose
 from streamer.runtime.ports import Commit, Status
 from tests.monitor.fleets import SITES, network
 from tests.monitor.prometheus import program
-from tests.monitor.rig import MARKUP, Rig
+from tests.monitor.rig import Rig
 from tests.support import ROOT
 
 TEXTBOOK = {"adaptive": False}

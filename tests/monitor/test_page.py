@@ -141,8 +141,8 @@ def test_rows_in_use_keep_their_places_while_their_figures_stay_live(browser, fl
 def test_on_a_phone_a_sensor_opens_in_view_with_whole_names_and_legible_charts(browser, fleet):
     resize(browser, 390, 800)
     browser.get(fleet[1])
-    cut = "return [...document.querySelectorAll('#sensors td')].some(cell => cell.scrollWidth > cell.clientWidth)"
-    assert not browser.execute_script(cut)
+    cells = "[...document.querySelectorAll('#sensors td')]"
+    assert not browser.execute_script(f"return {cells}.some(cell => cell.scrollWidth > cell.clientWidth)")
     follow(browser, "#sensors tr:last-child a")
     assert in_view(browser, "#sensor h2")
     assert in_view(browser, "#recent")
@@ -151,11 +151,8 @@ def test_on_a_phone_a_sensor_opens_in_view_with_whole_names_and_legible_charts(b
         browser.execute_script("return document.querySelector('#curve text').getBoundingClientRect().height")
         >= 11
     )
-    for presses in range(1, 10):
-        ActionChains(browser).send_keys(Keys.TAB).perform()
-        if browser.switch_to.active_element.text == "heat":
-            break
-    assert presses < 9
+    ActionChains(browser).send_keys(Keys.TAB * 5).perform()
+    assert browser.switch_to.active_element.text == "heat"
 
 
 def test_a_worker_that_has_lost_its_partitions_does_not_report_an_empty_healthy_fleet():
