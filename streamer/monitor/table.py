@@ -21,7 +21,7 @@ FIGURES = (
 )
 """What the API tells of a key, besides its status and its reasons for attention."""
 
-_SUMMARY = tuple(field.name for field in fields(Summary))
+_SUMMARY = tuple(field.name for field in fields(Summary) if field.name != "x")
 _PAUSES = ("heard_before", "longest_pause", "usual_pause")
 _BYTES_A_STEP = 1 << 20
 """Of the model's state: about a millisecond's work."""
