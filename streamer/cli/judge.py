@@ -37,6 +37,13 @@ def add_commands(add: Callable[..., ArgumentParser]) -> None:
     option("--json", action="store_true", dest="as_json", help="print JSON instead of tables")
     option("--report", type=Path, metavar="HTML", help="write a report with plots")
 
+    option = command(
+        reprocess, "calibrate a file from the references on both sides of each reading"
+    ).add_argument
+    option("--average", type=_seconds, metavar="TIME", help="give means over periods this long, such as 1h")
+    option("--output", type=Path, metavar="FILE", help=".jsonl, .csv or .parquet (default: standard output)")
+    option("--state", type=Path, metavar="DB", help="leave each key's final calibration in this SQLite file")
+
 
 def evaluate(
     config: Path,
@@ -55,6 +62,21 @@ def evaluate(
     evaluate(
         [config, *against], path, reference, Protocol(train, average, limit), as_json=as_json, report=report
     )
+
+
+def reprocess(
+    config: Path,
+    path: Path,
+    reference: Path | None,
+    average: float | None,
+    output: Path | None,
+    state: Path | None,
+) -> None:
+    from streamer.settings import load_settings
+    from streamer.tools.reprocess import reprocess
+
+    _check_files([path, reference], [config], [state, output])
+    reprocess(load_settings(config), path, reference=reference, state=state, output=output, average=average)
 
 
 def _check_files(data: list[Path | None], configs: list[Path], outputs: list[Path | None]) -> None:

@@ -4,7 +4,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,12 @@ Item = TypeVar("Item")
 Rows = NDArray[np.void]
 """A structured array."""
 
-RUN_BYTES = 16 << 20
+RUN_BYTES = 8 << 20
 """How much a `Sorter` sorts at once."""
 _BLOCKS_A_RUN = 256
 
 
-class Spool(Generic[Item]):
+class Spool(Sequence[Item]):
     """A list whose items wait in a temporary file. The file has no name, and goes with the spool."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Spool(Generic[Item]):
     def __len__(self) -> int:
         return len(self._offsets)
 
-    def __getitem__(self, index: int) -> Item:
+    def __getitem__(self, index: int) -> Item:  # type: ignore[override]
         self._file.seek(self._offsets[index])
         item: Item = pickle.load(self._file)
         return item

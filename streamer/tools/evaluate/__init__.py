@@ -15,8 +15,8 @@ from streamer.report.problems import Rejections
 from streamer.report.shift import ShiftCheck
 from streamer.settings import Settings, load_settings
 from streamer.tools.evaluate import tables
-from streamer.tools.evaluate.periods import group_by
 from streamer.tools.evaluate.trial import Protocol, Trial
+from streamer.tools.periods import group_by
 from streamer.tools.whole_file import join_for, log_outcomes, usable, whole_reference
 
 __all__ = ["Protocol", "evaluate"]

@@ -15,7 +15,8 @@ from streamer.model.results import CHECK
 from streamer.report.assessment import SERIES, Assessment
 from streamer.report.holdout import Holdout, points_of, scored
 from streamer.settings import Settings
-from streamer.tools.evaluate.periods import Periods, colocated, completeness, period_means, precision
+from streamer.tools.evaluate.means import colocated, completeness, period_means, precision
+from streamer.tools.periods import Periods
 from streamer.tools.whole_file import events_of
 
 _FOLDS = 5
