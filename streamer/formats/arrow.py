@@ -86,7 +86,9 @@ class ArrowRecords:
 
 def coded_cells(column: pa.DictionaryArray) -> CodedKeys:
     """A null becomes an absent cell."""
-    names, codes = column.dictionary.to_pylist(), column.indices
+    if len(column.dictionary) > len(column):  # Parquet's is that of a whole row group.
+        column = column.dictionary_decode().dictionary_encode()
+    names, codes = column.dictionary.to_numpy(zero_copy_only=False).tolist(), column.indices
     if codes.null_count:
         names, codes = [*names, None], codes.cast(pa.int32()).fill_null(len(names))
     return CodedKeys(names, codes.to_numpy())

@@ -60,6 +60,14 @@ def absent_cells(count: int) -> Cells:
     return CodedKeys([None], np.zeros(count, np.int8))  # type: ignore[list-item]
 
 
+def is_absent_column(cells: Cells | Sequence[str]) -> bool:
+    if isinstance(cells, np.ndarray):
+        return bool(np.isnan(cells).all())
+    if isinstance(cells, CodedKeys):
+        return {*cells.names} <= {None, ""}
+    return isinstance(cells, list) and cells[:1] == [None] and cells.count(None) == len(cells)
+
+
 def show(cell: object) -> str:
     """A cell for an error message, short whatever its size."""
     if isinstance(cell, str):

@@ -30,7 +30,9 @@ _UNSUPPORTED = {
     rb"(?i:(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html))": "XML or HTML",
 }
 _TAG = r"(?:[^ ,=\\]|\\.)++"
-_LINE_PROTOCOL = re.compile(rf'{_TAG}(?:,{_TAG}={_TAG})*+ {_TAG}=[-\d"tTfF]')
+_TAGS, _FIELD = rf"(?:,{_TAG}={_TAG})++", rf' {_TAG}=[-\d"tTfF]'
+_LINE_PROTOCOL = re.compile(rf"{_TAG}(?:{_TAGS}{_FIELD}|{_FIELD}.* \d{{10,19}}$)")
+"""With tags or a timestamp, which a title such as "Logger rate=10" does not have."""
 
 
 class Content(NamedTuple):

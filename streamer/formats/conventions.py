@@ -14,7 +14,7 @@ from itertools import islice
 import numpy as np
 
 from streamer.errors import ConfigurationError
-from streamer.formats.cells import Instants, show, spelled_number
+from streamer.formats.cells import Instants, is_absent_column, show, spelled_number
 from streamer.formats.layout import MAX_CELL_LENGTH, Layout
 from streamer.formats.records import RecordReader
 from streamer.formats.spellings import DateOrder, date_orders
@@ -107,7 +107,7 @@ class Conventions:
     def _date_orders(self, table: Table) -> Iterator[DateOrder]:
         names = self._layout.options.time
         previous = None
-        for row in range(len(table)):
+        for row in range(0 if is_absent_column(table.columns[names[0]]) else len(table)):
             if not self._dates_to_try:
                 return
             parts = [table.cell(name, row) for name in names]
@@ -136,9 +136,8 @@ class Conventions:
         """By custom 24/01/15 ends with its year, but not if the next date is 24/01/16."""
         name, dates = self._layout.options.time[0], self._short_dates or {}
         cells = table.columns[name]
-        texts = (
-            [] if isinstance(cells, np.ndarray | Instants) else [cell for cell in cells if type(cell) is str]
-        )
+        has_text = not (isinstance(cells, np.ndarray | Instants) or is_absent_column(cells))
+        texts = [cell for cell in cells if type(cell) is str] if has_text else []
         dates |= dict.fromkeys(date[0] for date in map(_SHORT_DATE.match, texts) if date)
         self._short_dates = dates if len(dates) == 1 else None
         if len(dates) > 1:

@@ -10,6 +10,7 @@ from streamer.formats.cells import Unusable, checked_name, longest
 from streamer.formats.columns import MAX_KEY_BYTES, Decoded, Floats, Headers, Readings, take
 from streamer.formats.layout import Layout
 from streamer.formats.messages import JsonParser
+from streamer.formats.positions import refuse_shifting_positions
 from streamer.formats.records import Names, RecordReader
 from streamer.formats.table import Table
 from streamer.model.keys import CodedKeys
@@ -119,12 +120,13 @@ def settle_schema(
             lists |= single.lists_in(stored[name])
             known.update(single.input.features)
     # The result of a formula is always a number.
-    features = Layout.of_readings(settings).features
-    unknown = [name for name in features if name not in {*known, *settings.input.derived}]
+    layout = Layout.of_readings(settings)
+    unknown = [name for name in layout.features if name not in {*known, *settings.input.derived}]
     if unknown:
         values = sample()
         if not values or (sampled := decoder_for(settings).list_lengths(values)) is None:
             return None
+        refuse_shifting_positions(values, layout)
         lists |= {name: length for name, length in sampled.items() if name in unknown}
     return settings.with_lists(lists)
 

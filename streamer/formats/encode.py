@@ -1,30 +1,13 @@
 """The record of a rejected message."""
 
 import base64
-from typing import IO
 
 import msgspec
 
-from streamer.formats.columns import Readings, Reject
+from streamer.formats.columns import Reject
 from streamer.formats.layout import MAX_QUOTED_BYTES
-from streamer.model.results import Predictions
-from streamer.settings import Settings
 
 MAX_QUOTED_KEY_BYTES = 1024
-
-
-def write_predictions(stream: IO[bytes], readings: Readings, predictions: Predictions) -> None:
-    stream.writelines(value + b"\n" for value in prediction_values(readings, predictions))
-
-
-def prediction_values(readings: Readings, predictions: Predictions) -> list[bytes]:
-    from streamer.formats.output import PredictionEncoder
-
-    return (
-        PredictionEncoder(Settings.model_construct(name="plain"))
-        .messages(readings, {"": (None, predictions)})
-        .values
-    )
 
 
 def reject_value(

@@ -42,14 +42,15 @@ def _two_digits(text: Bytes, at: int) -> int:
 def _read_lines(text: Bytes, ends: NDArray[np.int64], micros: NDArray[np.int64], kinds: Bytes) -> None:
     for row in range(len(ends)):
         at, end = ends[row - 1] + 1 if row else 0, ends[row]
-        if not 19 <= end - at <= _LONGEST or (text[at + 10] != _T and text[at + 10] != _SPACE):
+        if not 16 <= end - at <= _LONGEST or (text[at + 10] != _T and text[at + 10] != _SPACE):
             continue
-        if not (text[at + 4] == text[at + 7] == _MINUS and text[at + 13] == text[at + 16] == _COLON):
+        if not (text[at + 4] == text[at + 7] == _MINUS and text[at + 13] == _COLON):
             continue
         year = 100 * _two_digits(text, at) + _two_digits(text, at + 2)
         month, day = _two_digits(text, at + 5), _two_digits(text, at + 8)
         hour, minute = _two_digits(text, at + 11), _two_digits(text, at + 14)
-        second = _two_digits(text, at + 17)
+        has_seconds = end - at >= 19 and text[at + 16] == _COLON
+        second = _two_digits(text, at + 17) if has_seconds else 0
         if not (1900 <= year < 2200 and 1 <= month <= 12 and hour < 24 and minute < 60 and second < 60):
             continue
         leap = year % 4 == 0 and (year % 100 != 0 or year == 2000)
@@ -59,8 +60,8 @@ def _read_lines(text: Bytes, ends: NDArray[np.int64], micros: NDArray[np.int64],
         days = 365 * past + past // 4 - past // 100 + past // 400 - _DAYS_TO_1970
         days += _DAYS_BEFORE[month - 1] + (leap and month > 2) + day - 1
         time = (((days * 24 + hour) * 60 + minute) * 60 + second) * 1_000_000
-        at += 19
-        if text[at] == _POINT and _ZERO <= text[at + 1] <= _ZERO + 9:
+        at += 19 if has_seconds else 16
+        if has_seconds and text[at] == _POINT and _ZERO <= text[at + 1] <= _ZERO + 9:
             at, weight = at + 1, 100_000
             while _ZERO <= text[at] <= _ZERO + 9:
                 time += weight * (int(text[at]) - _ZERO)

@@ -46,8 +46,10 @@ def _holds_documents(ahead: Lookahead) -> bool:
     """
     lines = (line for _, line in islice(ahead.lines(), _LINES_TO_JUDGE_BY) if line.strip())
     first = next(filter(begins_as_json, lines), None)
+    if first is not None and len(first) > MAX_MESSAGE_BYTES:
+        return first.lstrip().startswith("[") or len(next(lines, "")) == 0
     if first is None or _is_closed(first):
-        return first is not None and len(first) > MAX_MESSAGE_BYTES
+        return False
     second = next(lines, "{}")
     return first.lstrip().startswith("[") or not (second.startswith("{") and second.rstrip().endswith("}"))
 

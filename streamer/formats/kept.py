@@ -7,15 +7,27 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamer.formats.cells import Cells, is_absent, longest, plain_numbers, spelled_number
+from streamer.formats.cells import (
+    ABSENT_WORDS,
+    Cells,
+    is_absent,
+    longest,
+    plain_numbers,
+    plain_texts,
+    spelled_number,
+)
 from streamer.formats.columns import Floats, as_list
 from streamer.formats.layout import MAX_CELL_LENGTH
 from streamer.formats.table import Verdicts
 
 _EXACT = 2.0**53
 """Below this, a float holds every integer."""
-_IDENTIFIER = re.compile(r"\+|-?0\d|-?\d{16,}$|\d+[eE]\d+$")
+_IDENTIFIER = re.compile(r"^(?:\+|-?0\d|-?\d{16,}$|\d+[eE]\d+$)", re.MULTILINE)
 """Such as 007, +4412345 or 12e4: it spells a number, and a number would not give the text back."""
+_MORE_THAN_TEXT = re.compile(
+    rf"^(?:[-+\d.,' eE]*|{'|'.join(map(re.escape, ABSENT_WORDS))}|\s.*|.*\s)$", re.MULTILINE | re.IGNORECASE
+)
+"""A line that may be a number, stand for no value, or need trimming."""
 
 
 def kept_column(verdicts: Verdicts, name: str, decimal: str | None) -> Floats | list[Any]:
@@ -26,8 +38,14 @@ def kept_column(verdicts: Verdicts, name: str, decimal: str | None) -> Floats | 
     cells = as_list(cells)
     if (numbers := plain_numbers(cells)) is not None and not (np.abs(numbers) >= _EXACT).any():
         return numbers
-    if not verdicts.table.untyped and _is_short_ascii(cells):
-        return cells
+    if _is_short_ascii(cells):
+        if not verdicts.table.untyped:
+            return cells
+        if not _MORE_THAN_TEXT.search("\n".join(cells)):
+            return cells
+        numbers = plain_texts(cells, decimal or ".")
+        if numbers is not None and not np.isinf(numbers).any() and not _IDENTIFIER.search("\n".join(cells)):
+            return numbers
     # Values repeat, and the records of one message may all share one large object.
     identities = [cell if type(cell) is str else id(cell) for cell in cells]
     distinct = dict(zip(identities, cells, strict=True))

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.formats.cells import Cells, longest, show
+from streamer.formats.cells import Cells, is_absent_column, longest, show
 from streamer.formats.columns import Reject, as_list
 from streamer.formats.layout import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_RECORDS, Layout
 from streamer.formats.paths import SCALAR, Selection, either, is_object
@@ -221,19 +221,10 @@ def _spread(table: Table, values: list[Any], max_records: int) -> tuple[list[Any
 
 def _inherited(own: Cells, of_messages: list[Any], messages: NDArray[np.int64]) -> Cells:
     """Each record's cell, or its message's where it has none."""
-    if isinstance(own, np.ndarray) and np.isnan(own).all() and set(map(type, of_messages)) == {str}:
+    if is_absent_column(own) and set(map(type, of_messages)) == {str}:
         return CodedKeys(of_messages, messages)
     return either(as_list(own), _take(of_messages, messages.tolist()))
 
 
 def _not_an_object(value: object) -> str:
     return f"{'null' if value is None else show(value)} is not an object"
-
-
-def __getattr__(name: str) -> Any:
-    """Until callers have moved to `decoding`."""
-    if name != "MessageDecoder":
-        raise AttributeError(name)
-    from streamer.formats.decoding import MessageDecoder
-
-    return MessageDecoder

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamer.errors import ConfigurationError
 from streamer.formats.cells import Unusable, name_of, names_of, split_key
 from streamer.formats.columns import Floats, Readings, as_list, take
 from streamer.formats.decoding import MessageDecoder
@@ -43,6 +44,10 @@ def reading_messages(readings: Readings, layout: Layout) -> Messages:
 def _messages(readings: Readings, values: dict[str, Iterable[Any]], layout: Layout) -> Messages:
     """With these fields, and each reading's key and time. An exact name wins over a path."""
     options = layout.options
+    if options.format != "json":
+        raise ConfigurationError(
+            f'this command publishes JSON, and {layout.section}.format is "{options.format}"'
+        )
     columns: dict[str, Iterable[Any]] = {}
     if len(layout.key) == 1:
         columns[layout.key[0]] = readings.keys

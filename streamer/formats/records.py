@@ -18,6 +18,7 @@ from streamer.formats.cells import (
     checked_name,
     coded,
     is_absent,
+    is_absent_column,
     join_key,
     names_of,
 )
@@ -223,6 +224,8 @@ class RecordReader:
             return parts[0]
         if message_keys is None:
             fallback = layout.default_key or "default"
+            if all(map(is_absent_column, parts)):
+                return CodedKeys([fallback], np.zeros(len(verdicts.table), np.int8))
             return [name or other or fallback for name, other in zip(parts[0], parts[-1], strict=True)]
         keys, causes = message_keys()
         if parts:

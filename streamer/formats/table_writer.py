@@ -36,16 +36,11 @@ class TableWriter:
         self._begun = False
 
     def account_for(self, decoded: Decoded) -> None:
-        if decoded.rejects:
-            reasons = [f"{reject.reason}: {reject.detail}" for reject in decoded.rejects]
-            lines = [reject.origin for reject in decoded.rejects]
-            self._note(
-                np.array(lines),
-                "rejected",
-                pa.array([each.encode(errors="replace").decode() for each in reasons]),
-            )
-        if decoded.skipped_origins is not None and len(lines_skipped := decoded.skipped_origins):
-            self._note(lines_skipped, "skipped", pa.nulls(len(lines_skipped), pa.string()))
+        if rejects := decoded.rejects:
+            reasons = [f"{each.reason}: {each.detail}".encode(errors="replace") for each in rejects]
+            self._note([each.origin for each in rejects], "rejected", [each.key for each in rejects], reasons)
+        if decoded.skipped_origins is not None and (count := len(decoded.skipped_origins)):
+            self._note(decoded.skipped_origins, "skipped", pa.nulls(count), pa.nulls(count))
 
     def write(self, readings: Readings, answers: Answers) -> None:
         if readings:
@@ -62,9 +57,10 @@ class TableWriter:
             self._append(self._table(nothing, dict.fromkeys(self._settings.by_target, answer)), None)
         self._file.close()
 
-    def _note(self, lines: Any, status: str, reasons: pa.Array) -> None:
+    def _note(self, lines: Any, status: str, keys: Any, reasons: Any) -> None:
         statuses = dict.fromkeys(self._statuses, pa.repeat(status, len(lines)).cast(_TEXT))
-        self._unused.append(pa.table({"line": lines, "reason": reasons, **statuses}))
+        keys, reasons = (pa.array(each).cast(pa.string()) for each in (keys, reasons))
+        self._unused.append(pa.table({"key": keys.cast(_TEXT), "line": lines, "reason": reasons, **statuses}))
 
     def _table(self, readings: Readings, answers: Answers) -> pa.Table:
         columns = {
@@ -204,8 +200,14 @@ class _ParquetFile:
         # Dictionaries and compression gain nothing on measured numbers, and would double the time.
         texts = [field.name for field in schema if field.type in (_TEXT, pa.string())]
         compression = {field.name: "none" if field.type == pa.float64() else "snappy" for field in schema}
+        # Without Arrow's own schema, readers see plain text where we have dictionaries.
         self._writer = pq.ParquetWriter(
-            self.path, schema, use_dictionary=texts, compression=compression, write_statistics=["time"]
+            self.path,
+            schema,
+            use_dictionary=texts,
+            compression=compression,
+            write_statistics=["time"],
+            store_schema=False,
         )
         self._schema = schema
         for group in range(earlier.num_row_groups if earlier else 0):

@@ -1,7 +1,9 @@
 """A field of times as epoch milliseconds."""
 
 import math
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, timezone
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from streamer.formats.cells import (
     Instants,
     Unusable,
     is_absent,
+    longest,
     name_of,
     plain_texts,
     read_column,
@@ -19,7 +22,7 @@ from streamer.formats.cells import (
     spelled_number,
     trimmed,
 )
-from streamer.formats.columns import Floats
+from streamer.formats.columns import Floats, as_list, take
 from streamer.formats.layout import Layout
 from streamer.formats.spellings import (
     END_OF_DAY,
@@ -40,6 +43,10 @@ _FIRST, _LAST = -62135596800000.0, 253402300799999.0  # the years 1 to 9999
 _FIRST_INSTANT, _LAST_INSTANT = np.datetime64("1700-01-01", "us"), np.datetime64("2250-01-01", "us")
 """Between these, a float holds every microsecond."""
 _SERIAL_DAY_OF_1970, _LAST_SERIAL_DAY = 25569, 2958465
+_LONGEST_PART = 40
+_MIDNIGHT = datetime.min.time()
+_PLAIN_CLOCKS = {"": "00:00", "%H:%M": "00:00", "%H:%M:%S": "00:00:00"}
+"""The ends of a pattern that ISO 8601 shares, and midnight in each."""
 _PER_MILLISECOND = {"ms": 1.0, "us": 1e3, "ns": 1e6}
 
 
@@ -64,7 +71,7 @@ class TimeReader:
         if isinstance(parts[0], Instants):
             time = self._instants(parts[0])
         elif len(parts) > 1 or self._numbers_are_dates:
-            time = self._each_distinct(list(zip(*parts, strict=True)))
+            time = self._in_parts([as_list(cells) for cells in parts])
         else:
             time = read_column(parts[0], self._cell, self._texts, self._from_epoch)
         return _rounded(time)
@@ -84,14 +91,15 @@ class TimeReader:
         time[rest] = read_each(self._cell, [cells[row] for row in rest])
         return time
 
-    def _each_distinct(self, records: list[tuple[Any, ...]]) -> Floats:
-        """The sensors of a fleet often report at the same times, and each of those is parsed once."""
-        try:
-            distinct = list(dict.fromkeys(records))
-        except TypeError:  # A list or an object is no time, and has no hash.
-            return read_each(self._unrounded, records)
-        times = dict(zip(distinct, read_each(self._unrounded, distinct).tolist(), strict=True))
-        return np.fromiter(map(times.__getitem__, records), np.float64, len(records))
+    def _in_parts(self, parts: list[list[Any]]) -> Floats:
+        time = np.full(len(parts[0]), np.nan)
+        if all(set(map(type, cells)) == {str} and longest(cells) <= _LONGEST_PART for cells in parts):
+            time = self._in_bulk(list(map(" ".join, zip(*parts, strict=True))))
+        rest = np.isnan(time).nonzero()[0]
+        time[rest] = _each_distinct(
+            self._unrounded, list(zip(*(take(cells, rest) for cells in parts), strict=True))
+        )
+        return time
 
     def _unrounded(self, parts: tuple[Any, ...]) -> float:
         if len(parts) == 1:
@@ -156,15 +164,38 @@ class TimeReader:
         """`_cell` of each, with epoch numbers and ISO times read in bulk."""
         if ":" not in texts[0] and (numbers := plain_texts(texts, ".")) is not None:
             return self._from_epoch(numbers)
+        time = self._in_bulk(texts)
+        rest = np.isnan(time).nonzero()[0]
+        time[rest] = _each_distinct(self._cell, take(texts, rest))
+        return time
+
+    def _in_bulk(self, texts: list[str]) -> Floats:
+        """The times that are ISO 8601, or would be if their dates were; NaN for all others."""
         from streamer.formats import iso  # loads Numba, which `send` seldom needs
 
+        if self._pattern or texts[0][4:5] != "-":
+            texts = self._with_iso_dates(texts)
         micros, kinds = iso.read_iso(texts)
-        time = micros / 1e3
+        time = np.where(kinds == iso.UNREAD, np.nan, micros / 1e3)
         if (local := kinds == iso.LOCAL).any():
             time[local] = (micros[local] - self._offsets(micros[local])) / 1e3
-        if rest := ((kinds == iso.UNREAD) | np.isnan(time)).nonzero()[0].tolist():
-            time[rest] = read_each(self._cell, [texts[row] for row in rest])
         return time
+
+    def _with_iso_dates(self, texts: list[str]) -> list[str]:
+        """Rewrite "13/03/2025 09:00" as "2025-03-13 09:00", and all else as "". Each date is parsed once."""
+        clock_pattern = (self._pattern or "").partition(" ")[2]
+        midnight = _PLAIN_CLOCKS.get(clock_pattern)
+        if not midnight or longest(texts) > 2 * _LONGEST_PART or (self._pattern and not clock_pattern):
+            return [""] * len(texts)
+        days = [text.partition(" ")[0] for text in texts]
+        clocks = [text.partition(" ")[2] for text in texts]
+        starts = {day: self._parsed(f"{day} {midnight}") for day in set(days)}
+        dates = {
+            day: f"{at.date()} " if at and at.timetz() == _MIDNIGHT else "?" for day, at in starts.items()
+        }
+        if self._pattern and set(map(len, clocks)) != {len(midnight)}:
+            clocks = [clock if len(clock) == len(midnight) else "" for clock in clocks]
+        return list(map(str.__add__, map(dates.__getitem__, days), clocks))
 
     def _offsets(self, local_micros: NDArray[np.int64]) -> Floats | float:
         """The zone's offsets, in microseconds; NaN within an hour in which it changes."""
@@ -259,6 +290,17 @@ class TimeReader:
                 f"or set {self._section}.timezone to a fixed one"
             )
         return (moment - _LOCAL_EPOCH - before) / _MILLISECOND
+
+
+def _each_distinct(read: Callable[[Any], float], cells: list[Any]) -> Floats:
+    """The sensors of a fleet often report at the same times, and each of those is parsed once."""
+    kinds = set(map(type, chain.from_iterable(cells) if cells and type(cells[0]) is tuple else cells))
+    # A list has no hash, and true equals 1.
+    if not kinds <= {str, int, float, type(None)}:
+        return read_each(read, cells)
+    distinct = list(dict.fromkeys(cells))
+    times = dict(zip(distinct, read_each(read, distinct).tolist(), strict=True))
+    return np.fromiter(map(times.__getitem__, cells), np.float64, len(cells))
 
 
 def iso_text(time: Floats) -> list[str]:

@@ -23,7 +23,10 @@ def sheet_blocks(stream: io.BufferedIOBase, layout: Layout) -> Iterator[Block]:
         names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if (wanted := layout.options.sheet) and wanted not in names:
             raise ConfigurationError(f"there is no sheet {wanted!r} ({layout.section}.sheet); it has {names}")
-        sheets = [workbook.get_sheet_by_name(name) for name in ([wanted] if wanted else names)]
+        sheets = [
+            workbook.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([wanted] if wanted else names)
+        ]
     except CalamineError as error:
         raise StreamerError(f"cannot read the workbook: {error}") from None
     fitting = [sheet for sheet in sheets if _has_columns(sheet, layout)]

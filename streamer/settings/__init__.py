@@ -135,6 +135,14 @@ class Settings(BaseSettings):
             if single.input.target in single.input.features and not (self.targets and self.reference):
                 raise ValueError(f"{single.input.target} is both the target and a feature")
         quantities = [name for single in singles for name in (*single.input.features, single.input.target)]
+        sections = {
+            "input": self.input,
+            "output": self.output,
+            "reference.input": self.reference and self.reference.input,
+        }
+        for name, section in sections.items():
+            if section and section.format != "json" and not self.schema_registry:
+                raise ValueError(f'{name}.format = "{section.format}" needs a [schema_registry] with its url')
         self.input.check_ranges("input", quantities)
         if self.reference:
             self.reference.stays(self.input.zone)

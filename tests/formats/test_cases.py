@@ -24,7 +24,7 @@ REFUSALS = {
     "repeated-status-column": "reference.stamp",
 }
 CALIBRATIONS = {
-    # The setting that the refusal asked for, the number of predictions, and the references learned by the end.
+    # What the refusal asked for, the number of predictions, and the references learned by the end.
     "2400-with-time-format": (STAMP, 576, 95),
     "headerless-airnow": ({"STREAMER_REFERENCE__INPUT__COLUMNS": json.dumps(AIRNOW)}, 576, 95),
     "hour-ending-reference": (STAMP, 576, 95),

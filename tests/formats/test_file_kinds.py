@@ -64,12 +64,13 @@ def workbook(**sheets):
         f'<Relationship Id="{n}" Type="{space}/worksheet" Target="worksheets/{n}.xml"/>' for n in sheets
     )
     main = f'<Relationship Id="main" Type="{space}/officeDocument" Target="xl/workbook.xml"/>'
+    formats = '<xf numFmtId="0"/><xf numFmtId="22"/>'
     return zipped(
         {
             "_rels/.rels": f"<Relationships>{main}</Relationships>",
             "xl/workbook.xml": f'<workbook xmlns:r="{space}"><sheets>{listed}</sheets></workbook>',
             "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
-            "xl/styles.xml": '<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
+            "xl/styles.xml": f"<styleSheet><cellXfs>{formats}</cellXfs></styleSheet>",
             **{f"xl/worksheets/{name}.xml": sheet(table) for name, table in sheets.items()},
         }
     )
@@ -91,6 +92,7 @@ SAME_AS_CLEAN = {
     "unindented": json.dumps(RECORDS, indent=0),
     "one after another.json": "".join(json.dumps(record, indent="\t") for record in RECORDS),
     "a record a line.json": "[" + ",\n".join(map(json.dumps, RECORDS)) + ",\n]",
+    "titled.dat": "Logger rate=10\n" + CLEAN,
     "joined.csv": CLEAN.replace("\nb,", "\nkey,time,x,y\nb,"),
     "reordered.csv": CLEAN[: CLEAN.index("b,")]
     + "\n#datatype,a,b,c\nX,other,Y,key,time\n-0.25,9,,b,1710311400\n",
@@ -114,7 +116,7 @@ def test_each_kind_of_file_reads_as_a_clean_one(tmp_path, name):
         (b"Obj\x01\x04", "Avro"),
         (b"\x89HDF\r\n", "NetCDF"),
         ("03/13/25|00:00|9900|28.76\n", "no header.*input.columns"),
-        ("x,flag,flag\n1,2,3\n".replace("x,", "x,x,"), '"x#1"'),
+        ("x,x,y\n1,2,3\n", '"x#1"'),
     ],
     ids=lambda value: value if len(value) < 25 and isinstance(value, str) else "",
 )
@@ -137,12 +139,15 @@ def test_a_bad_record_in_an_indented_array_is_rejected_with_its_line(tmp_path, a
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_an_apis_response_may_be_larger_than_a_message(tmp_path, monkeypatch, indent):
+def test_an_apis_response_may_be_larger_than_a_message(tmp_path, indent):
     text = json.dumps({"meta": {"page": 1}, "results": RECORDS * 8000}, indent=indent)
     assert rows(*read(tmp_path, text, "data.json", records="results")) == ROWS * 8000
+
+
+def test_a_json_object_that_never_ends_is_refused_at_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(json_files, "MAX_DOCUMENT_BYTES", 1000)
-    with pytest.raises(ConfigurationError, match="line 1"):
-        read(tmp_path, text, "data.json", records="results")
+    with pytest.raises(ConfigurationError, match=r"line 2: .*never closed"):
+        read(tmp_path, '[\n{\n"x": [\n' + "1,\n" * 1000, "data.json")
 
 
 def test_a_file_without_a_header_has_its_columns_named(tmp_path, any_blocks):

@@ -132,9 +132,10 @@ def shaped_and_general(layout, batch):
 
 USUAL = {"key": "a", "time": 1700000000123, "x": 2.5, "y": 1, "a": {"x": 3, "s": "a"}}
 ODD_VALUES = [
-    *b"""0 -0 -0.0 01 1. .5 +1 - 1e 1e5 1E+5 1e-400 1e999 1.5e3.5 0x1 NaN -Infinity nul null nullx true tru false
-    18446744073709551616 9007199254740993 0.30000000000000004 "" "a" "3" "a\\"b" "\\u00e9" "a [] {} [1,2] 1,""".split(),
-    *(b"", b" 1", b'"\xff"', b'"\t"', b'"\0"', '"\u00e9"'.encode(), b"1" * 50, b'1,"x":2', b'1},{"x":2'),
+    *b"0 -0 -0.0 01 1. .5 +1 - 1e 1e5 1E+5 1e-400 1e999 1.5e3.5 0x1 NaN -Infinity".split(),
+    *b"nul null nullx true tru false 18446744073709551616 9007199254740993 0.30000000000000004".split(),
+    *rb'"" "a" "3" "a\"b" "\u00e9" "a [] {} [1,2] 1, 1,"x":2 1},{"x":2'.split(),
+    *(b"", b" 1", b'"\xff"', b'"\t"', b'"\0"', '"\u00e9"'.encode(), b"1" * 50),
 ]
 
 

@@ -140,3 +140,25 @@ def test_a_pattern_means_what_it_means_to_strptime(moment, pattern, data):
             parse_by_pattern(text, pattern)
     else:
         assert parse_by_pattern(text, pattern) == expected
+
+
+@given(
+    st.lists(st.datetimes(datetime(1970, 1, 1)), min_size=1, max_size=4),
+    st.sampled_from(["%d/%m/%Y %H:%M", "%d.%m.%y %H:%M:%S", "%Y-%m-%d %H:%M", "%d-%b-%Y %I:%M %p"]),
+    st.booleans(),
+    st.data(),
+)
+def test_dates_in_another_order_read_the_same_in_bulk_and_alone(moments, pattern, configured, data):
+    reader = TimeReader(layout_of(time_format=pattern if configured else None), "day first")
+    texts = [moment.strftime(pattern) for moment in moments]
+    texts += [data.draw(damaged(text)) for text in texts]
+
+    def alone(*parts):
+        try:
+            return reader.record(parts)
+        except Unusable:
+            return np.inf
+
+    np.testing.assert_array_equal(reader.column([texts]), list(map(alone, texts)))
+    days, clocks = ([text.partition(" ")[at] for text in texts] for at in (0, 2))
+    np.testing.assert_array_equal(reader.column([days, clocks]), list(map(alone, days, clocks)))
