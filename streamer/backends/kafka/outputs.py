@@ -1,32 +1,51 @@
 """A partition's effects as messages in our topics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import zip_longest
 
 from streamer.backends.kafka.clients.base import MessageBatch, TopicPartition, Writer
 from streamer.backends.kafka.topics import Topics
 from streamer.engine.checkpoint import Record
 from streamer.engine.effects import Effects
-from streamer.formats.columns import Reject
+from streamer.formats.columns import Reject, take
 from streamer.formats.encode import MAX_QUOTED_KEY_BYTES, reject_value
-from streamer.formats.output import calibration_values, encoder_for
+from streamer.formats.output import Outgoing, PredictionEncoder, calibration_values, encoder_for
 from streamer.settings import Settings
 
 _PREDICTION_BYTES = 250
+_MESSAGES_A_TURN = 2500
 
 
 class Outputs:
     def __init__(self, settings: Settings, topics: Topics) -> None:
-        self._topics = topics
-        self._encoder = encoder_for(settings)
+        self._settings, self._topics = settings, topics
 
-    def write(self, writer: Writer, effects: Effects) -> None:
-        """Each batch is encoded only now, so that the client sends it while the next is encoded."""
-        topics, number = self._topics, effects.partition
+    @cached_property
+    def encoder(self) -> PredictionEncoder:
+        """Making it may need the schema registry, which a tool that predicts nothing should not."""
+        return encoder_for(self._settings)
+
+    def write(self, writer: Writer, *effects: Effects) -> None:
+        # A client has one request in flight for each partition, so the partitions take turns.
+        for turn in zip_longest(*map(self._predictions, effects)):
+            for place, messages in filter(None, turn):
+                writer.write(place, *messages)
+        for each in effects:
+            self._write_the_rest(writer, each)
+
+    def _predictions(self, effects: Effects) -> Iterator[tuple[TopicPartition, Outgoing]]:
+        """About a request's worth at a time, encoded only now, while the client sends what went before."""
+        place = self._topics.output(self._topics.predictions, effects.partition)
         for readings, targets, _ in effects.predicted:
             answers = {target: (each.rows, each.predictions) for target, each in targets.items()}
-            writer.write(
-                topics.output(topics.predictions, number), *self._encoder.messages(readings, answers)
-            )
+            messages = self.encoder.messages(readings, answers)
+            for first in range(0, len(messages.values), _MESSAGES_A_TURN):
+                turn = slice(first, first + _MESSAGES_A_TURN)
+                yield place, Outgoing(*(take(column, turn) for column in messages))
+
+    def _write_the_rest(self, writer: Writer, effects: Effects) -> None:
+        topics, number = self._topics, effects.partition
         for batch, rejects in effects.rejects:
             keys, values = zip(*(self._rejected(batch, reject) for reject in rejects), strict=True)
             writer.write(topics.output(topics.rejected, number), keys, values)

@@ -20,6 +20,7 @@ class TransactionalStore(Store[Receipt], Closing):
         self._owned, self._transactional_id, self._pace = owned, transactional_id, pace
         self._topics = owned.topics
         self._outputs = Outputs(owned.settings, owned.topics)
+        _ = self._outputs.encoder  # If the schema registry is down, wait for it before a restore.
         self._progress: dict[int, Progress] = {}
         """The last whole progress record of each partition, from which its advances count."""
         self._timeout = owned.settings.kafka.transaction_timeout
@@ -50,8 +51,8 @@ class TransactionalStore(Store[Receipt], Closing):
     def _transact(self, writer: Writer, effects: Sequence[Effects], receipt: Receipt) -> None:
         """Make the output, the state and the offsets visible together, or not at all."""
         with writer.transaction():
+            self._outputs.write(writer, *effects)
             for each in effects:
-                self._outputs.write(writer, each)
                 self._write_progress(writer, each.partition, receipt)
             for number, value in receipt.routed:
                 writer.write(TopicPartition(self._topics.events, number), [None], [value])
