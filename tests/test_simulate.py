@@ -1,4 +1,5 @@
 import time
+import tomllib
 from itertools import islice
 
 import numpy as np
@@ -11,7 +12,9 @@ from streamer.formats.outgoing import reading_messages
 from streamer.model.bank import Bank
 from streamer.model.results import STATUSES
 from streamer.settings import Settings
+from streamer.tools.demo import READINGS_A_SECOND, SPEED
 from streamer.tools.simulate import FIRST_SWAP_ROUND, LAST_REFERENCE_ROUND, SimulatedFleet, simulate
+from tests.support import ROOT
 
 SETTINGS = Settings(name="test", input={"features": ["raw", "temperature", "humidity"]})
 START_MS = 1.7e12
@@ -89,17 +92,13 @@ def test_a_worker_under_the_same_configuration_accepts_every_reading(sections):
         np.testing.assert_array_equal(received.y, sent.y)
 
 
-@pytest.fixture(
-    scope="module", params=[(["raw"], 360_000), (["raw", "temperature"], 10)], ids=["hourly", "fast"]
-)
+@pytest.fixture(scope="module", params=[["raw"], ["raw", "temperature"]], ids=len)
 def story(request):
-    """For each key, by round: raw error, calibrated error and status."""
-    features, interval_ms = request.param
-    settings = Settings(name="test", input={"features": features}, model={"pool": True})
-    readings, bank = (
-        SimulatedFleet(settings, 10, seed=0).read(6000, START_MS, interval_ms),
-        Bank(settings.spec),
-    )
+    """The demo's first minute. For each key, by round: raw error, calibrated error and status."""
+    model = tomllib.loads((ROOT / "streamer/tools/demo.toml").read_text())["model"]
+    settings = Settings(name="test", input={"features": request.param}, model=model)
+    readings = SimulatedFleet(settings, 10, seed=0).read(6000, START_MS, 1000 * SPEED / READINGS_A_SECOND)
+    bank = Bank(settings.spec)
     predictions = bank.step(bank.slots_of(readings.keys), readings.time, readings.x, readings.y)
     columns = (
         readings.x[:, 0] - readings.y,

@@ -26,7 +26,9 @@ REASONS = (
 
 _CHANGE_SHOWN_MS = 86_400_000
 _FEWEST_REFERENCES = 30
+_RECENT_REFERENCES = 100
 _COVERAGE_SHORTFALL = 0.25
+_STANDARD_ERRORS = 4.5
 _WIDENING = 2.0
 _SPARE_REFERENCES = 10
 _UNREFERENCED_READINGS = 10
@@ -42,17 +44,18 @@ def find_reasons(summary: Columns, silent: Flags, split: Flags, spec: ModelSpec)
     # A fault also spoils the coverage and widens the interval, which are then no news.
     working = ~(stuck | disputed)
     too_wide = _starved(summary, spec) if spec.tolerance is None else summary["half_width"] > spec.tolerance
-    settled = summary["n"] >= _FEWEST_REFERENCES
+    # A key that was given coefficients may lie in a store room for months before its first reading.
+    has_sent = ~np.isnan(summary["arrival_time"]) | (summary["n"] > 0)
     being_taught = summary["last_reference_time"] >= summary["last_reading_time"]
     since_change = summary["last_reading_time"] - summary["last_change_time"]
     return {
         "stuck": stuck,
         "disputed": disputed,
-        "coverage_lost": working & settled & (summary["recent_coverage"] < spec.level - _COVERAGE_SHORTFALL),
+        "coverage_lost": working & _undercovered(summary, spec.level),
         "split": split,
         "needs_recalibration": working & ((status == STALE) | (too_wide & (status != WARMING_UP))),
-        "uncalibrated": (status == WARMING_UP) & np.isnan(summary["mean"]) & ~being_taught,
-        "silent": silent,
+        "uncalibrated": has_sent & (status == WARMING_UP) & np.isnan(summary["mean"]) & ~being_taught,
+        "silent": has_sent & silent,
         "changed": (status == CHANGED) | (since_change < _CHANGE_SHOWN_MS),
     }
 
@@ -62,6 +65,14 @@ def lacks_references(summary: Columns) -> Flags:
     unreferenced = (summary["last_reading_time"] - summary["last_reference_time"]) / 1000
     lacking: Flags = ~(unreferenced <= _UNREFERENCED_READINGS * summary["reading_interval"])
     return lacking
+
+
+def _undercovered(summary: Columns, level: float) -> Flags:
+    """Whether recent references miss their intervals far more often than promised, and than chance allows."""
+    chance = np.sqrt(level * (1 - level) / summary["n"].clip(1, _RECENT_REFERENCES))
+    shortfall = np.maximum(_COVERAGE_SHORTFALL, _STANDARD_ERRORS * chance)
+    lost: Flags = (summary["n"] >= _FEWEST_REFERENCES) & (summary["recent_coverage"] < level - shortfall)
+    return lost
 
 
 def _starved(summary: Columns, spec: ModelSpec) -> Flags:

@@ -164,7 +164,7 @@ class KeyTable:
 
     def _assess(self, keys: list[str], slots: Integers | slice, moment: Moment) -> Sensors:
         stored = {name: column[slots] for name, column in self._columns.items()}
-        columns = {name: stored[name].copy() for name in (*_SUMMARY, "site")}
+        columns = {name: stored[name].copy() for name in (*_SUMMARY, "arrival_time", "site")}
         last_reading = columns["last_reading_time"]
         age, silent = judge_silence(
             since_arrival=moment.wall_time - stored["arrival_time"] / 1000,

@@ -33,8 +33,8 @@ from streamer.tools.simulate import simulate
 
 SENSORS = 10
 READINGS_A_SECOND = 100
-SPEED = 36_000
-"""How much faster than real time the sensors' clocks run: each sends hourly, ten times a second."""
+SPEED = 3000
+"""How much faster than real time the sensors' clocks run: ten readings a second stand for 50 minutes."""
 
 _RECORDS_KEPT = 100
 _RECENT_REFERENCES = 30

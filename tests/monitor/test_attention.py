@@ -43,7 +43,7 @@ def test_with_no_tolerance_a_key_that_long_lost_its_reference_needs_recalibratio
     rig.feed(["kept", "lost"], 100, interval=interval)
     rig.feed(["kept", "lost"], 10, 100 * interval, interval, referenced=np.tile([True, False], 10))
     assert reasons(rig) == {}
-    rig.feed(["kept", "lost"], 2000, 110 * interval, interval, referenced=np.tile([True, False], 2000))
+    rig.feed(["kept", "lost"], 20, 3 * 365 * 86400, interval, referenced=np.tile([True, False], 20))
     assert reasons(rig) == {"lost": ["needs_recalibration"]}
 
 
@@ -106,7 +106,9 @@ def test_a_key_that_sends_readings_needs_a_calibration_of_some_kind():
     for day in range(1, 5):
         rig.feed(HEALTHY[:6], 24, start=86400 * day, interval=3600)
     rig.feed(["bare"], start=5 * 86400, referenced=False)
-    assert "bare" not in reasons(rig)
+    rig.now += 10 * 86400
+    rig.wait(12)
+    assert (reasons(rig)["bare"], reasons(rig).get("in store")) == (["silent"], None)
 
 
 def test_a_frozen_key_is_still_scored_and_needs_attention_when_it_drifts():

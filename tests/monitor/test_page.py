@@ -221,7 +221,8 @@ def test_references_lie_about_a_curve_that_one_wild_value_does_not_flatten(wild)
     assert dots[:, 1] == pytest.approx(np.interp(dots[:, 0], *line(curve).T), abs=1)
     assert line(curve)[0, 1] - line(curve)[-1, 1] > 80
     assert np.ptp(np.percentile(line(recent)[:, 1], [5, 95])) > 40
-    assert ("off the scale" in recent) == bool(wild)
+    assert ("off the scale" in curve) == (wild == "reference")
+    assert not wild or "off the scale" in recent
 
 
 @pytest.mark.parametrize("adaptive", [True, False])

@@ -20,7 +20,7 @@ HOURS = 600
 def history(hours, adaptive):
     """Hourly readings from years ago, of a fleet in which one sensor drifts and one falls silent.
 
-    The adaptive model follows a drift while it has references, so there they stop. It is also given a swap.
+    The adaptive model follows a drift while it has references, so there they are years old. It also has a swap.
     """
     random = np.random.default_rng(7)
     for hour in hours:
@@ -32,8 +32,10 @@ def history(hours, adaptive):
         for key, offset in offsets.items():
             x = random.uniform(0, 10)
             y = 3 + 2 * x + offset + random.normal(0, 0.5)
-            unreferenced = adaptive and key == "drifting" and hour >= 40
-            yield key, {"time": START + 3600 * hour, "x": x, "y": None if unreferenced else y}
+            seconds = START + 3600 * hour
+            if adaptive and key == "drifting":
+                seconds, y = (seconds - 3 * 365 * 86400, y) if hour < 40 else (seconds, None)
+            yield key, {"time": seconds, "x": x, "y": y}
 
 
 def panel_queries(**variables):
