@@ -18,7 +18,7 @@ _STEP = r"(?:^|\.)([^.\[]+)|\[(\d{1,6})\]"
 
 
 class BatchReader:
-    """Reads the batches of one schema: in columns where it can, and otherwise as JSON, with the same result."""
+    """Reads the batches of one schema: in columns where it can, and otherwise by way of JSON."""
 
     def __init__(self, schema: pa.Schema, layout: Layout) -> None:
         self._layout, self._json = layout, JsonParser(layout)
