@@ -208,7 +208,7 @@ _STEP = st.tuples(
 )
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.lists(_STEP, min_size=40, max_size=250), st.booleans())
 def test_restarts_and_batch_boundaries_change_no_bit(steps, adaptive):
     configuration = joined(

@@ -53,6 +53,26 @@ def test_weighting_by_time_carries_a_state_through_periods_with_no_reading(refer
     np.testing.assert_allclose(means, signal[:-2].reshape(HOURS, 60).mean(axis=1), rtol=1e-12)
 
 
+def test_a_held_state_is_learned_whatever_the_order_of_the_values():
+    signal = np.repeat([3.0, 8, 5, 9, 2], [100, 310, 1030, 1, 1])
+    minutes, rig = on_change(signal, 10_000), Rig(weighting="time")
+    rig.read("s", START + MINUTE * minutes, signal[minutes])
+    order = np.random.default_rng(0).permutation(HOURS)
+    for hour in order:
+        rig.refer("s", [START + hour * HOUR])
+    np.testing.assert_allclose(
+        rig.means()[:, 0], signal[:-2].reshape(HOURS, 60).mean(axis=1)[order], rtol=1e-12
+    )
+
+
+def test_a_known_weight_is_not_mixed_with_the_reading_before_it_was_put_on():
+    seconds = np.random.default_rng(0).exponential(2, 300).cumsum()
+    rig = Rig(input={"end": "until"}, min_coverage=0)
+    rig.read("s", START + SECOND * seconds, 7.0 * (seconds // 60 == 3))
+    rig.refer("s", [START + 3 * MINUTE], end=np.array([START + 4 * MINUTE]))
+    assert rig.means().tolist() == [[pytest.approx(7)]]
+
+
 def test_weighting_by_count_can_be_asked_for():
     signal = peaks(abrupt=False)
     minutes = on_change(signal, 15)

@@ -26,6 +26,7 @@ from streamer.engine.join.kernel.records import (
     first_row_from,
 )
 from streamer.model.compiled import helper, subroutine
+from streamer.model.results import ORDINARY
 
 _OLD_SPANS_REMEMBERED = 8
 
@@ -45,19 +46,14 @@ def meet(
     first = first_row_from(table, sensor.rows, value.start)
     end = first_row_from(table, sensor.rows, value.end)
     following = table[end, TIME] if end < sensor.rows else math.nan
-    longest_hold = rules.max_delay if rules.weighting == BY_TIME else rules.period
-    inherits = (
-        0 < first < sensor.rows
-        and table[first - 1, SITE] == value.site
-        and table[first, TIME] - table[first - 1, TIME] <= longest_hold
-    )
+    inherits = 0 < first < sensor.rows and _holds_into(table, first - 1, value, rules)
     readings, count = _copy_period(table, sensor.rows, first, end, value.site, inherits)
     times = distinct_times(readings, len(readings), int(inherits), inherits + count)
     # Where every silence is known to be a steady state, the state that it began in covers a period.
     steady = rules.weighting == BY_TIME and inherits and (count > 0 or table[first, SITE] == value.site)
     if not len(times) and not steady:
         return outcome
-    _take_period(sensor, table, first, end, value.site)
+    _take_period(sensor, table, first, end, value)
 
     if _has_learned(learned[slot], value):
         # A straggler or two is no news. Most of a period again means that readings were sent again.
@@ -77,6 +73,19 @@ def meet(
 
 
 @helper
+def _holds_into(table: Array, row: int, value: Record, rules: Rules) -> bool:
+    """Whether the last reading before a period may stand for its beginning, where time is the weight."""
+    if table[row, SITE] != value.site:
+        return False
+    silence = table[row + 1, TIME] - table[row, TIME]
+    if rules.weighting == BY_TIME:
+        return bool(silence <= rules.max_delay)
+    # Before a spot check or a calibration point, the sensor was measuring something else.
+    ordinary = value.kind == ORDINARY and value.end - value.start >= rules.period
+    return bool(ordinary and silence <= rules.period)
+
+
+@helper
 def _copy_period(
     table: Array, rows: int, first: int, end: int, site: float, inherits: bool
 ) -> tuple[Array, int]:
@@ -93,11 +102,14 @@ def _copy_period(
 
 
 @helper
-def _take_period(sensor: Record, table: Array, first: int, end: int, site: float) -> None:
+def _take_period(sensor: Record, table: Array, first: int, end: int, value: Record) -> None:
     """Remove a period's readings, so that none is learned twice. The last stays behind with no weight."""
     if first == end:
         return
-    kept = first - 1 if first and table[first - 1, WEIGHT] == 0 else first
+    # What stayed behind from the period just before has now served. Anything older may serve another.
+    site, previous_start = value.site, 2 * value.start - value.end
+    served = first > 0 and table[first - 1, WEIGHT] == 0 and table[first - 1, TIME] >= previous_start
+    kept = first - served
     for row in range(first, end):
         if table[row, SITE] == site:
             table[row, WEIGHT] = table[row, TICKS] = 0.0
