@@ -62,11 +62,11 @@ def precompile() -> None:
 
 
 def _handle_messages(config: Path, readings: list[dict[str, Any]]) -> None:
-    """As a worker does. Long messages and messages of one shape each have a kernel of their own."""
+    """As a worker does. Long messages, and megabytes of messages of one shape, have kernels of their own."""
     settings = load_settings(config).with_lists({})
     decoder, encoder, partition = decoder_for(settings), encoder_for(settings), Partition(settings)
-    short = [json.dumps(reading).encode() for reading in readings]
-    for values in short, short, [json.dumps(readings).encode()]:
+    short = [json.dumps(reading).encode() for reading in readings] * 25
+    for values in [json.dumps(readings).encode()], short, short:
         partition.apply(decoder.decode(values, [b"a"] * len(values), list))
         for batch, targets, _ in partition.flush().predicted:
             encoder.messages(batch, {name: (each.rows, each.predictions) for name, each in targets.items()})
