@@ -1,7 +1,5 @@
 """How the loops over text are compiled."""
 
-from typing import cast
-
 from numba.extending import register_jitable
 
 from streamer.model.compiled import Function, kernel
@@ -14,4 +12,4 @@ def helper(function: Function) -> Function:
 
     It is compiled without reference counts for its arrays, which would take as long as all its work.
     """
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function))
+    return register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function)

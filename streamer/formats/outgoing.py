@@ -1,7 +1,6 @@
 """Readings and rows as messages for the input topic: the inverse of decoding."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
@@ -10,8 +9,8 @@ import msgspec
 import numpy as np
 
 from streamer.errors import ConfigurationError
-from streamer.formats.cells import Unusable, name_of, names_of, split_key
-from streamer.formats.columns import Floats, Readings, as_list, take
+from streamer.formats.cells import names_of, split_key
+from streamer.formats.columns import Floats, Readings, Reject, as_list, take
 from streamer.formats.decoding import MessageDecoder
 from streamer.formats.layout import MAX_QUOTED_BYTES, Layout
 from streamer.formats.records import RecordReader
@@ -87,37 +86,34 @@ def table_messages(table: Table, reader: RecordReader, layout: Layout) -> Messag
     """
     verdicts, layout = Verdicts(table), replace(layout, lists=reader.layout.lists)
     decoded = verdicts.decoded(reader.every_row(verdicts), layout.lists)
-    fields = _plain_fields(table, reader)
     usable = verdicts.open.nonzero()[0]
-    columns = {name: take(cells, usable) for name, cells in fields.items()}
-    columns = {
-        name: as_list(column)
-        for name, column in (decoded.readings.kept or {}).items()
-        if name in layout.fields
-    } | columns
+    kept = decoded.readings.kept or {}
+    columns: dict[str, Iterable[Any]] = {name: as_list(kept[name]) for name in kept if name in layout.fields}
+    columns |= {name: take(cells, usable) for name, cells in _plain_fields(table, reader).items()}
     keys, values = _messages(decoded.readings, columns, layout)
-    # A reference that some target can use has gone above, with its fault.
-    sent = set(map(table.place, usable.tolist())) if decoded.rejects else set()
-    decoded.rejects = [each for each in decoded.rejects if (each.origin, each.element) not in sent]
     if decoded.rejects:
-        rows = {table.place(row): row for row in range(len(table))}
-        places = [(reject.origin, reject.element) for reject in decoded.rejects]
-        bad_keys = [_key_of(table, rows.get(place), layout) for place in places]
-        bad_values = [
-            _cells_message(table, rows[place], layout)
-            if place in rows
-            else table.originals.get(place[0], b"")
-            for place in places
-        ]
-        bad_values = [value[:MAX_QUOTED_BYTES] for value in bad_values]
-        # A worker accepts some of what a file cannot, such as a reading with no time. These go as plain text.
-        verdict = MessageDecoder(layout).decode(bad_values, bad_keys, lambda: [0] * len(places))
-        refused = {reject.origin for reject in verdict.rejects if reject.element is None}
-        for position, (reject, value) in enumerate(zip(decoded.rejects, bad_values, strict=True)):
-            if position not in refused or not value:
-                value = f"line {reject.origin}: {reject.detail}: ".encode() + value
-            keys.append(bad_keys[position])
-            values.append(value)
+        # A reference that some target can use has just gone, with its fault.
+        sent = set(map(table.place, usable.tolist()))
+        rejects = [each for each in decoded.rejects if (each.origin, each.element) not in sent]
+        bad_keys, bad_values = _reject_messages(table, rejects, layout)
+        keys, values = keys + bad_keys, values + bad_values
+    return keys, values
+
+
+def _reject_messages(table: Table, rejects: list[Reject], layout: Layout) -> Messages:
+    rows = {table.place(row): row for row in range(len(table))}
+    keys = [reject.key.encode() if reject.key else None for reject in rejects]
+    values = []
+    for reject in rejects:
+        row = rows.get((reject.origin, reject.element))
+        value = table.originals.get(reject.origin, b"") if row is None else _cells_message(table, row, layout)
+        values.append(value[:MAX_QUOTED_BYTES])
+    # A worker accepts some of what a file cannot, such as a reading with no time. These go as plain text.
+    verdict = MessageDecoder(layout).decode(values, keys, lambda: [0] * len(values))
+    refused = {reject.origin for reject in verdict.rejects if reject.element is None}
+    for position, reject in enumerate(rejects):
+        if position not in refused or not values[position]:
+            values[position] = f"line {reject.origin}: {reject.detail}: ".encode() + values[position]
     return keys, values
 
 
@@ -140,13 +136,6 @@ def _plain_fields(table: Table, reader: RecordReader) -> dict[str, list[Any]]:
         else:
             fields[name] = numbers(quantities.field(name))
     return fields
-
-
-def _key_of(table: Table, row: int | None, layout: Layout) -> bytes | None:
-    if row is not None:
-        with suppress(Unusable):
-            return (name_of(table.cell(layout.in_file().key[0], row)) or "default").encode()
-    return None
 
 
 def _cells_message(table: Table, row: int, layout: Layout) -> bytes:

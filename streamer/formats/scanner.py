@@ -148,7 +148,7 @@ def _number(text: Bytes, start: int) -> tuple[int, float]:
         sign = _byte(text, at + 1)
         first = at + 1 + (sign == _PLUS) + (sign == _MINUS)
         at, size = _digits(text, first, np.uint64(0))
-        exponent, whole = exponent + (-np.int64(size) if sign == _MINUS else np.int64(size)), False
+        exponent, whole = exponent + int(np.int64(size)) * (-1 if sign == _MINUS else 1), False
         if not 1 <= at - first <= 2:
             return _FAILED, 0.0
     if at - start > _LONGEST_NUMBER:

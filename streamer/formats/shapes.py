@@ -9,6 +9,7 @@ so this module knows nothing of paths. A message that matches no shape is left t
 import re
 from collections.abc import Callable, Sequence
 from itertools import chain
+from random import Random
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,10 +19,11 @@ from numpy.typing import NDArray
 from streamer.formats.cells import Cells, plain_numbers
 from streamer.formats.columns import Floats, as_list
 from streamer.formats.layout import MAX_RECORDS, Layout
-from streamer.formats.scanner import Shapes, gather_values, scan
+from streamer.formats.scanner import Found, Shapes, gather_values, scan
 from streamer.formats.table import Table
 
 _MAX_SHAPES = 8
+_LESSONS_A_BATCH = 4
 _MAX_SHAPE_BYTES = 16_384
 _BATCHES_OF_REST = 50
 """After a batch in which most messages matched nothing, so that irregular input is not read twice."""
@@ -45,6 +47,7 @@ class ShapeReader:
         self._known: list[_Shape] = []
         self._shapes = _tabulated(self._known)
         self._rest = 0
+        self._random = Random(0)
 
     def table(self, values: Sequence[bytes | None]) -> Table:
         if self._rest:
@@ -55,13 +58,7 @@ class ShapeReader:
         except TypeError:
             joined = b"\0".join([*(value or b"" for value in values), b""])
         text = np.frombuffer(joined, np.uint8)
-        found = scan(text, len(values), len(self._fields), self._shapes)
-        for _ in range(_MAX_SHAPES):
-            if found is None or len(found.missed) <= len(values) // 100:
-                break
-            if not self._learn(values[found.missed[len(found.missed) // 2]]):
-                break
-            found = scan(text, len(values), len(self._fields), self._shapes)
+        found = self._scan_and_learn(text, values)
         if found is None or 2 * len(found.missed) > len(values):
             self._rest = _BATCHES_OF_REST
             return self._parse(values)
@@ -76,6 +73,21 @@ class ShapeReader:
             table = _merged(table, self._parse([values[at] for at in missed]).numbered(missed))
         return table
 
+    def _scan_and_learn(self, text: NDArray[np.uint8], values: Sequence[bytes | None]) -> Found | None:
+        """While more than one message in a hundred is missed, learn the shape of one and scan again."""
+        found = scan(text, len(values), len(self._fields), self._shapes)
+        for _ in range(_LESSONS_A_BATCH):
+            if found is None or 100 * len(found.missed) <= len(values):
+                break
+            if len(self._known) == _MAX_SHAPES:
+                if 2 * len(found.missed) <= len(values):
+                    break
+                self._known = []  # The input has changed.
+            # A message taken at random most likely has the commonest shape that is still unknown.
+            if self._learn(values[found.missed[self._random.randrange(len(found.missed))]]):
+                found = scan(text, len(values), len(self._fields), self._shapes)
+        return found
+
     def _column(
         self, name: str, text: NDArray[np.uint8], numbers: Floats, starts: NDArray[np.int64]
     ) -> Cells:
@@ -89,7 +101,9 @@ class ShapeReader:
         """Add the shapes of a message's records, and say whether any is new."""
         try:
             is_array = message is not None and message.lstrip().startswith(b"[")
-            records = msgspec.json.decode(message or b"", type=list[msgspec.Raw] if is_array else msgspec.Raw)
+            records: Any = msgspec.json.decode(
+                message or b"", type=list[msgspec.Raw] if is_array else msgspec.Raw
+            )
         except (ValueError, RecursionError):
             return False
         for record in map(bytes, records[:MAX_RECORDS] if is_array else [records]):
@@ -99,7 +113,7 @@ class ShapeReader:
             if all(texts != shape.texts for shape in self._known):
                 shape = self._shape(texts)
                 if shape:
-                    self._known = [*self._known[1 - _MAX_SHAPES :], shape]
+                    self._known.append(shape)
                     self._shapes = _tabulated(self._known)
                 return shape is not None
         return False
@@ -157,6 +171,6 @@ def _interleaved(first: Cells, second: Cells, order: NDArray[np.intp]) -> Floats
     second = as_list(second)
     numbers = plain_numbers(second) if isinstance(first, np.ndarray) else None
     if numbers is not None and not (np.abs(numbers) >= 2.0**53).any():
-        return np.concatenate([first, numbers]).take(order)  # type: ignore[arg-type]
+        return np.concatenate([first, numbers]).take(order)
     cells = np.fromiter(chain(as_list(first), second), object, len(order))
     return list(cells[order].tolist())

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamer.errors import StreamerError
-from streamer.formats import delimited, lines
+from streamer.formats import delimited, lines, shapes
 from streamer.formats import messages as parser
 from streamer.formats.cells import NumberReader, read_each
 from streamer.formats.columns import REASONS
@@ -31,7 +32,7 @@ SEVERAL = Settings(
         "one": {"features": ["d"], "target": "y"},
         "two": {"features": ["a.x"], "where": {"key": [1, "a"]}},
     },
-    output={"keep": ["a", "r"]},
+    output={"keep": ["a.s", "r"]},
 )
 LAYOUTS = [
     layout_of(),
@@ -141,7 +142,11 @@ ODD_VALUES = [
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=range(len(LAYOUTS)))
 @pytest.mark.parametrize("form", [b"%b", b" [%b , %b]\n", b'{"key":"b","y":7,"r":[%b,%b]}'])
-def test_a_repeated_shape_reads_as_the_general_parser_reads_it_whatever_stands_in_its_gaps(layout, form):
+def test_a_repeated_shape_reads_as_the_general_parser_reads_it_whatever_stands_in_its_gaps(
+    layout, form, monkeypatch
+):
+    merged = Mock(wraps=shapes._merged)
+    monkeypatch.setattr(shapes, "_merged", merged)
     usual = json.dumps(USUAL).encode()
     gaps = [b'"a",', b"1700000000123,", b"2.5,", b"1,", b"3,"]
     odd = [usual.replace(gap, value + b",", 1) for gap in gaps for value in ODD_VALUES]
@@ -155,6 +160,12 @@ def test_a_repeated_shape_reads_as_the_general_parser_reads_it_whatever_stands_i
             layout, [m for each in batch for m in (each, ordinary, ordinary)]
         )
         assert shaped == general
+    # The comparison would be empty if everything had gone to the general parser.
+    assert merged.called or not layout_suits(layout, form)
+
+
+def layout_suits(layout, form):
+    return (layout.options.records == "r") == (b'"r"' in form) and layout.options.records != "a.r"
 
 
 def is_json(message):
