@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from streamer.runtime.loop import Loop
 from tests.files import HEADER, command, csv_rows, write
 
 
@@ -161,6 +162,7 @@ def test_keys_expire_by_arrival_whatever_their_own_clocks_say(tool, monkeypatch)
     assert "forgot 0 keys" in tool("expire", "--idle", "30d").stderr
     later = time.time() + 40 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
+    monkeypatch.setattr("streamer.tools.replay.Loop", partial(Loop, clock=time.time))
     feed("b", time=1_000_000_000)
     assert sorted(line["key"] for line in tool("expire", "--idle", "30d", "--dry-run").lines) == ["=c", "a"]
     assert len(tool("list").lines) == 3
