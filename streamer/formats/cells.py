@@ -142,6 +142,12 @@ def plain_numbers(cells: list[Any]) -> Floats | None:
     return np.fromiter(numbers, np.float64, len(numbers))
 
 
+def exact_numbers(cells: list[Any]) -> Floats | None:
+    """`plain_numbers`, unless there may be an integer too long for a float, such as a serial number."""
+    numbers = plain_numbers(cells)
+    return None if numbers is None or (np.abs(numbers) >= 2.0**53).any() else numbers
+
+
 def _packed_floats(cells: list[Any]) -> Floats | None:
     """A third of the cost for a column of floats, or of integers as large as epoch milliseconds.
 

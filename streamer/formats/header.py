@@ -17,6 +17,7 @@ MAX_TITLE_LINES = 200
 
 # A header of one column fits them all, and the first leaves decimal commas whole.
 _SEPARATORS = ";,\t| "
+_UNIT_ROWS = 2
 _UNNAMED = "(unnamed)"
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,:/ TZ+-]*(?:[eE][-+]?\d+)?\s*")
 """Or a time."""
@@ -28,6 +29,7 @@ class Header:
     names: list[str]
     positions: dict[str, int]
     """Of the layout's fields that the file has."""
+    line: int = 0
 
     @cached_property
     def named_width(self) -> int:
@@ -67,7 +69,7 @@ def find_header(blocks: Iterator[Block], layout: Layout) -> tuple[Header, Iterat
             best, best_line = header, number
     if not best.has(layout):
         raise lacking(best.names, best.positions, layout)
-    return replace(best, positions=match_columns(best.names, layout)), ahead.blocks(best_line)
+    return replace(best, positions=match_columns(best.names, layout), line=best_line), ahead.blocks(best_line)
 
 
 def is_header(line: str, layout: Layout) -> bool:
@@ -112,8 +114,10 @@ def later_headers(block: Block, header: Header, layout: Layout) -> Iterator[tupl
         if any(_NUMBER.fullmatch(name) and name not in header.names for name in names):
             continue
         shared = {*map(_loosely, names)} & {*map(_loosely, header.names)} - {""}
-        if len(shared) > 1 or _first_columns(names, layout.needed).keys() == layout.needed.keys():
-            header = Header(header.separator, names, match_columns(names, layout))
+        # A row of units may repeat some names from the header just above it.
+        similar = len(shared) > 1 and number > header.line + _UNIT_ROWS
+        if similar or _first_columns(names, layout.needed).keys() == layout.needed.keys():
+            header = Header(header.separator, names, match_columns(names, layout), number)
             yield number, header
 
 

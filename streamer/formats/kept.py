@@ -10,9 +10,9 @@ import numpy as np
 from streamer.formats.cells import (
     ABSENT_WORDS,
     Cells,
+    exact_numbers,
     is_absent,
     longest,
-    plain_numbers,
     plain_texts,
     spelled_number,
 )
@@ -20,8 +20,7 @@ from streamer.formats.columns import Floats, as_list
 from streamer.formats.layout import MAX_CELL_LENGTH
 from streamer.formats.table import Verdicts
 
-_EXACT = 2.0**53
-"""Below this, a float holds every integer."""
+_TOO_LONG = object()
 _IDENTIFIER = re.compile(r"^(?:\+|-?0\d|-?\d{16,}$|\d+[eE]\d+$)", re.MULTILINE)
 """Such as 007, +4412345 or 12e4: it spells a number, and a number would not give the text back."""
 _MORE_THAN_TEXT = re.compile(
@@ -36,12 +35,10 @@ def kept_column(verdicts: Verdicts, name: str, decimal: str | None) -> Floats | 
     if isinstance(cells, np.ndarray):
         return np.where(np.isfinite(cells), cells, np.nan)
     cells = as_list(cells)
-    if (numbers := plain_numbers(cells)) is not None and not (np.abs(numbers) >= _EXACT).any():
+    if (numbers := exact_numbers(cells)) is not None:
         return numbers
     if _is_short_ascii(cells):
-        if not verdicts.table.untyped:
-            return cells
-        if not _MORE_THAN_TEXT.search("\n".join(cells)):
+        if not verdicts.table.untyped or not _MORE_THAN_TEXT.search("\n".join(cells)):
             return cells
         numbers = plain_texts(cells, decimal or ".")
         if numbers is not None and not np.isinf(numbers).any() and not _IDENTIFIER.search("\n".join(cells)):
@@ -56,11 +53,8 @@ def kept_column(verdicts: Verdicts, name: str, decimal: str | None) -> Floats | 
         for row in [row for row, value in enumerate(values) if value is _TOO_LONG]:
             values[row] = None
             verdicts.reject(row, "too_large", f"{name} (output.keep) is over {MAX_CELL_LENGTH:,} bytes long")
-    numbers = plain_numbers(values)
-    return numbers if numbers is not None and not (np.abs(numbers) >= _EXACT).any() else values
-
-
-_TOO_LONG = object()
+    numbers = exact_numbers(values)
+    return values if numbers is None else numbers
 
 
 def _is_short_ascii(cells: list[Any]) -> bool:

@@ -1,10 +1,11 @@
 """From the cells of records to readings and rejects: the one set of rules for messages and files."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -98,21 +99,20 @@ class RecordReader:
         """Of the features that most records give as lists; None if no record has all of a target's."""
         layout, options = self.layout, self.layout.options
         rows = self._selected(table, options.where).nonzero()[0].tolist()
-        votes: dict[str, Counter[int]] = {}
+        votes: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        settled = False
         for target in layout.targets:
             features = [name for name in target.features if name not in options.derived]
+            shapes = ([self._length(table.cell(name, row)) for name in features] for row in rows)
             # Columns of numbers hold no lists, so one voter is enough.
             voters = _VOTERS if any(isinstance(table.columns[name], list) for name in features) else 1
-            for row in rows:
-                lengths = [self._length(table.cell(name, row)) for name in features]
-                if min(lengths, default=0) >= 0:
-                    for name, length in zip(["", *features], [0, *lengths], strict=True):
-                        votes.setdefault(name, Counter())[length] += 1
-                    if not (voters := voters - 1):
-                        break
+            for lengths in islice((shape for shape in shapes if min(shape, default=0) >= 0), voters):
+                settled = True
+                for name, length in zip(features, lengths, strict=True):
+                    votes[name][length] += 1
         # A tie goes to plain numbers.
         winners = {name: max(sorted(counts), key=counts.__getitem__) for name, counts in votes.items()}
-        return {name: length for name, length in winners.items() if length} if votes else None
+        return {name: length for name, length in winners.items() if length} if settled else None
 
     def _length(self, cell: object) -> int:
         """0 for a number, and -1 for what no model could take."""

@@ -8,7 +8,6 @@ so this module knows nothing of paths. A message that matches no shape is left t
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
 
@@ -16,11 +15,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.formats.cells import Cells, plain_numbers
-from streamer.formats.columns import Floats, as_list
+from streamer.formats.cells import Cells
+from streamer.formats.columns import Floats
 from streamer.formats.layout import MAX_RECORDS, Layout
 from streamer.formats.scanner import Found, Shapes, gather_values, scan
-from streamer.formats.table import Table
+from streamer.formats.table import Table, merged
 
 _MAX_SHAPES = 8
 _LESSONS_A_BATCH = 4
@@ -70,7 +69,7 @@ class ShapeReader:
         if len(found.missed) or (found.elements >= 0).any():
             table.origins, table.elements = found.origins, found.elements
         if missed := found.missed.tolist():
-            table = _merged(table, self._parse([values[at] for at in missed]).numbered(missed))
+            table = merged([table, self._parse([values[at] for at in missed]).numbered(missed)])
         return table
 
     def _scan_and_learn(self, text: NDArray[np.uint8], values: Sequence[bytes | None]) -> Found | None:
@@ -151,26 +150,3 @@ def _tabulated(shapes: list[_Shape]) -> Shapes:
         np.array([field for shape in shapes for field in (*shape.fields, -1)], np.int64),
         np.cumsum([0, *(len(shape.texts) for shape in shapes)]),
     )
-
-
-def _merged(first: Table, second: Table) -> Table:
-    """The records of both in the order of their messages. Only the second has rejects."""
-    origins = np.concatenate([first.origin_array(), second.origin_array()])
-    order = origins.argsort(kind="stable")
-    elements = [
-        np.full(len(each), -1) if each.elements is None else each.elements for each in (first, second)
-    ]
-    second.columns = {
-        name: _interleaved(cells, second.columns[name], order) for name, cells in first.columns.items()
-    }
-    second.origins, second.elements = origins[order], np.concatenate(elements)[order]
-    return second
-
-
-def _interleaved(first: Cells, second: Cells, order: NDArray[np.intp]) -> Floats | list[Any]:
-    second = as_list(second)
-    numbers = plain_numbers(second) if isinstance(first, np.ndarray) else None
-    if numbers is not None and not (np.abs(numbers) >= 2.0**53).any():
-        return np.concatenate([first, numbers]).take(order)
-    cells = np.fromiter(chain(as_list(first), second), object, len(order))
-    return list(cells[order].tolist())

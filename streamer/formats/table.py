@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.formats.cells import Cells, show
-from streamer.formats.columns import Decoded, Readings, Reject
+from streamer.formats.cells import Cells, Instants, exact_numbers, show
+from streamer.formats.columns import Decoded, Readings, Reject, Rows, as_list
 
 QUOTED_REJECTS = 16
 
@@ -65,6 +66,34 @@ class Table:
     def reject(self, row: int, reason: str, detail: str) -> Reject:
         origin, element = self.place(row)
         return Reject(origin, reason, detail, element)
+
+
+def merged(tables: list[Table]) -> Table:
+    """One table of all their records, in the order of the messages that they came from."""
+    filled = [table for table in tables if len(table)] or tables[:1]
+    origins = np.concatenate([table.origin_array() for table in filled])
+    order = origins.argsort(kind="stable")
+    elements = [np.full(len(table), -1) if table.elements is None else table.elements for table in filled]
+    return Table(
+        {name: _merged_cells([table.columns[name] for table in filled], order) for name in filled[0].columns},
+        origins[order],
+        np.concatenate(elements)[order],
+        [reject for table in tables for reject in table.rejects],
+        skipped=sum(table.skipped for table in tables),
+        schemaless=True,
+    )
+
+
+def _merged_cells(parts: list[Any], order: Rows) -> Cells:
+    if all(isinstance(part, Instants) and not part.local for part in parts):
+        return Instants(np.concatenate([part.times for part in parts])[order], local=False)
+    # A few records that were read another way should not cost the others their array.
+    if any(isinstance(part, np.ndarray) for part in parts):
+        arrays = [part if isinstance(part, np.ndarray) else exact_numbers(as_list(part)) for part in parts]
+        if all(array is not None for array in arrays):
+            return np.concatenate(arrays).take(order)  # type: ignore[arg-type]
+    cells = np.fromiter(chain.from_iterable(map(as_list, parts)), object, len(order))
+    return list(cells[order].tolist())
 
 
 class Verdicts:

@@ -127,7 +127,7 @@ class _CsvFile:
         options = pyarrow.csv.WriteOptions(include_header=self._file is None, batch_size=16_384)
         self._file = self._file or self.path.open("wb")
         pyarrow.csv.write_csv(
-            pa.table(list(map(_inert, table.columns)), table.column_names), self._file, options
+            pa.table(list(map(_for_csv, table.columns)), table.column_names), self._file, options
         )
 
     def flush(self) -> None:
@@ -139,8 +139,8 @@ class _CsvFile:
             self._file.close()
 
 
-def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With an apostrophe before text that a spreadsheet would take for a formula."""
+def _for_csv(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Times as ISO text, and an apostrophe before text that a spreadsheet would take for a formula."""
     if column.type == _TIME:
         # Arrow would write the same, but looks up the zone for each row, at thirty times the cost.
         return pc.binary_join_element_wise(column.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")

@@ -166,6 +166,11 @@ def test_a_later_header_is_followed_in_a_large_file_too(tmp_path, monkeypatch, c
     assert "line 6003: a new header has no column 'y'" in caplog.text
 
 
+def test_a_row_of_units_is_not_taken_for_a_new_header(tmp_path):
+    batches = read(tmp_path, CLEAN.replace("x,y\n", "x,y\nkey,time,mV,ppb\n"))
+    assert (rows(*batches), reasons(*batches)) == (ROWS, [(2, "bad_number")])
+
+
 def test_a_repeated_name_means_the_column_after_the_target_or_the_one_that_is_numbered(tmp_path):
     text = "x,o3,status,no2,status\n1,10,R,20,P\n2,11,P,21,R\n"
     for target, where, y in [("o3", "status", 10), ("no2", "status", 21), ("no2", "status#1", 20)]:

@@ -145,8 +145,8 @@ ODD_VALUES = [
 def test_a_repeated_shape_reads_as_the_general_parser_reads_it_whatever_stands_in_its_gaps(
     layout, form, monkeypatch
 ):
-    merged = Mock(wraps=shapes._merged)
-    monkeypatch.setattr(shapes, "_merged", merged)
+    merged = Mock(wraps=shapes.merged)
+    monkeypatch.setattr(shapes, "merged", merged)
     usual = json.dumps(USUAL).encode()
     gaps = [b'"a",', b"1700000000123,", b"2.5,", b"1,", b"3,"]
     odd = [usual.replace(gap, value + b",", 1) for gap in gaps for value in ODD_VALUES]

@@ -52,6 +52,17 @@ def test_each_target_gets_what_it_would_get_alone_and_a_fault_spoils_only_its_ow
         assert len(spoiled) == 11 and {line["mean"] for line in spoiled} == {None}
 
 
+def test_a_target_can_be_added_without_touching_the_others(tmp_path):
+    records, state = list(network()), ("--state", tmp_path / "state.db")
+    one = write(tmp_path / "one.toml", f"{SHARED}[targets.no2]\n{TABLES['no2']}")
+    two = write(tmp_path / "two.toml", one.read_text(), f"[targets.o3]\n{TABLES['o3']}")
+    undisturbed = command("replay", one, write(tmp_path / "all.jsonl", *lines(records))).lines[-1]["targets"]
+    command("replay", one, write(tmp_path / "first.jsonl", *lines(records[:40])), *state)
+    last = command("replay", two, write(tmp_path / "rest.jsonl", *lines(records[40:])), *state).lines[-1]
+    assert last["targets"]["no2"] == undisturbed["no2"]
+    assert 0 < last["targets"]["o3"]["n"] < 40
+
+
 def test_references_in_wide_and_in_long_form_teach_the_same(tmp_path):
     records = list(network())
     data = write(tmp_path / "data.jsonl", *lines(records))
@@ -123,6 +134,16 @@ def test_a_reference_says_its_kind_and_its_uncertainty():
     assert [KINDS[kind] for kind in result.readings.kind] == ["tare", "check", "", ""]
     np.testing.assert_array_equal(result.readings.y_std, [0.5, np.nan, np.nan, np.nan])
     assert decode(messages[0], target_std=0.02).readings.y_std.tolist() == [0.02]
+
+
+def test_a_tare_in_a_file_moves_the_offset_at_once(tmp_path):
+    points = [
+        f"{60 * step},{4 * load + (-1) ** step / 20},{load},calibration\n"
+        for step, load in enumerate(range(0, 501, 100))
+    ]
+    data = write(tmp_path / "d.csv", "time,x,y,kind\n", *points, "604800,8,0,tare\n604860,1608,,\n")
+    config = write(tmp_path / "c.toml", 'name = "t"\n[input]\nkind = "kind"\ntarget_std = 0.01')
+    assert command("replay", config, data).lines[-1]["mean"] == pytest.approx(400, abs=0.2)
 
 
 def test_a_misspelt_kind_field_is_pointed_out(tmp_path):

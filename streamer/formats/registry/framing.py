@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streamer.formats.cells import Cells, Instants, longest
-from streamer.formats.columns import Reject, Rows
+from streamer.formats.cells import longest
+from streamer.formats.columns import Reject
 from streamer.formats.layout import MAX_MESSAGE_BYTES, Layout
 from streamer.formats.messages import JsonParser
-from streamer.formats.table import Table
+from streamer.formats.table import Table, merged
 
 MAGIC = b"\0"
 FRAME_BYTES = 5
@@ -74,7 +74,7 @@ class FramedParser:
                 tables += self._decode(self._decoder(frame), list(payloads), origins)
             except Undecodable as cause:
                 tables.append(self._rejected(origins, str(cause)))
-        return tables[0] if len(tables) == 1 else _merge(tables)
+        return tables[0] if len(tables) == 1 else merged(tables)
 
     def _decoder(self, frame: bytes) -> Decoder:
         if len(frame) < FRAME_BYTES or not frame.startswith(MAGIC):
@@ -116,30 +116,3 @@ def _groups(frames: list[bytes]) -> list[tuple[bytes, Sequence[int]]]:
     groups = np.fromiter(map(numbers.__getitem__, frames), np.int64, len(frames))
     rows = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum())
     return [(frame, rows[number].tolist()) for frame, number in numbers.items()]
-
-
-def _merge(tables: list[Table]) -> Table:
-    """One table of all their records, in the order of the messages."""
-    filled = [table for table in tables if len(table)] or tables[:1]
-    origins = np.concatenate([table.origin_array() for table in filled])
-    order = np.argsort(origins, kind="stable")
-    elements = [np.full(len(table), -1) if table.elements is None else table.elements for table in filled]
-    return Table(
-        {name: _merge_cells([table.columns[name] for table in filled], order) for name in filled[0].columns},
-        origins[order].tolist(),
-        np.concatenate(elements)[order],
-        [reject for table in tables for reject in table.rejects],
-        skipped=sum(table.skipped for table in tables),
-        schemaless=True,
-    )
-
-
-def _merge_cells(parts: list[Any], order: Rows) -> Cells:
-    if all(isinstance(part, np.ndarray) for part in parts):
-        return np.asarray(np.concatenate(parts)[order], float)
-    if all(isinstance(part, Instants) and not part.local for part in parts):
-        return Instants(np.concatenate([part.times for part in parts])[order], local=False)
-    cells: list[Any] = []
-    for part in parts:
-        cells += np.where(np.isnan(part), None, part).tolist() if isinstance(part, np.ndarray) else part  # type: ignore[call-overload]
-    return list(map(cells.__getitem__, order.tolist()))
