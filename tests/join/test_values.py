@@ -38,6 +38,14 @@ def test_values_that_were_dropped_before_their_readings_came_are_counted_as_late
     assert upload_after(25, neighbour=neighbour, retention="10h") == (list(range(14, 25)), 14)
 
 
+def test_a_value_with_a_wild_date_makes_no_reading_seem_late_once_it_is_dropped():
+    rig = Rig(site_name="roof", retention="2d")
+    rig.refer("roof", [START, START + 9000 * DAY], arrival=START)
+    rig.refer("roof", [START + 3 * DAY], arrival=START + 3 * DAY)
+    rig.read("s", START + 3 * DAY + MINUTE * np.arange(61), np.arange(61))
+    assert rig.outcomes == {"learned": 1, "unmatched": 2}
+
+
 def test_another_sites_values_do_not_age_those_of_a_site():
     rig = Rig(site="site", retention="2d")
     rig.refer("roof", [START], arrival=START)

@@ -138,6 +138,8 @@ class Values:
             return
         for value in self._stored(self.table[dropped]):
             self._unsaved[_name(value)] = None
+            if value.end > value.arrival + self._retention:
+                continue  # With a date so far ahead, it would make all readings until then seem late.
             start, end = self._expired.get(value.site, (inf, -inf))
             span = self._expired[value.site] = min(start, value.start), max(end, value.end)
             self._unsaved[EXPIRED + value.site.encode()] = span
