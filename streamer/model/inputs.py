@@ -128,12 +128,24 @@ def keys_of(keys: Any) -> Sequence[Any]:
 
 def milliseconds(time: Any, size: int) -> Floats:
     if (column := _as_arrow(time)) is not None:
-        time = column.to_numpy()  # With a time zone, this is UTC.
+        time = _times_of(column)
     elif isinstance(time, datetime) and time.tzinfo:
         time = time.timestamp()
     if (times := np.asarray(time)).dtype.kind == "M":
         time = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     return 1000 * for_each(time, size, "time (epoch seconds)", TIME_LIMIT)
+
+
+def _times_of(column: Any) -> Any:
+    """Arrow gives a timestamp with a zone in UTC. Text is ISO 8601, and without a zone is taken as UTC."""
+    import pyarrow
+
+    if "string" not in str(column.type):
+        return column.to_numpy()
+    try:
+        return column.cast(pyarrow.timestamp("us")).to_numpy()
+    except pyarrow.ArrowInvalid:
+        return column.cast(pyarrow.timestamp("us", "UTC")).to_numpy()
 
 
 def floats(values: Any, name: str) -> Floats:

@@ -5,21 +5,27 @@ import doctest
 import json
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import integrate, stats
 
 from streamer import Fleet, Model
+from streamer.model import keys as keys_module
 from streamer.model import library
+from tests.model.fleets import Network
 from tests.model.sensors import steady
 from tests.support import ROOT
 
 
 def test_the_examples_in_the_docstrings_and_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for failed, tried in doctest.testmod(library), doctest.testfile(str(ROOT / "docs/library.md"), False):
+    pages = [doctest.testfile(str(ROOT / "docs" / page), False) for page in ("library.md", "fleet.md")]
+    for failed, tried in doctest.testmod(library), doctest.testmod(keys_module), *pages:
         assert tried and not failed
 
 
@@ -152,6 +158,14 @@ def test_a_damaged_foreign_pickled_or_newer_file_is_refused(tmp_path):
         (("b", [[1, 2], [3, 4]], [1, 2, 3]), "y must have a value for each"),
         (("a", [1, 2], 1, 1.7e12), "epoch seconds"),
         ((["b"], [[1, 2], [3, 4]], [1, 2]), "1 keys for 2 events"),
+        (("a", [1, 2], 1, None, "spot"), "kind must be one of"),
+        (("b", [[1, 2], [3, 4]], [1, 2], None, ["tare"]), "kind must have a value for each"),
+        (("a", [1, 2], 1, None, None, -1), "target_std must not be negative"),
+        (("a", [1, 2]), "give y"),
+        ((pa.table({"key": ["b"], "x1": [1], "x2": [2]}),), "no column 'y'"),
+        ((pa.table({"key": ["b"], "x1": [1], "y": [2]}),), "no column 'x2'"),
+        ((pl.DataFrame({"key": ["b", None], "x1": [1, 1], "x2": [2, 2], "y": [3, 3]}),), "one is missing"),
+        ((pd.DataFrame({"key": ["b"], "x1": ["high"], "x2": [2], "y": [3]}),), "x1 must be numbers"),
         ((["b", None], [[1, 2], [3, 4]], [1, 2]), "string or an integer"),
     ],
 )
@@ -199,3 +213,104 @@ def test_a_time_or_a_duration_of_the_wrong_type_is_a_value_error():
         Model().predict(1, datetime(2024, 1, 1))
     with pytest.raises(ValueError, match="half_life"):
         Model(half_life="1d")
+
+
+def test_a_time_may_be_a_datetime_that_knows_its_zone():
+    model = Model()
+    model.update(1.0, 2.0, datetime(2024, 1, 1, tzinfo=UTC))
+    assert model.predict(1.0, 1704067200 + 90).reference_age == 90
+
+
+TABLES = {
+    "arrow": lambda table: table,
+    "arrow in chunks, with coded keys": lambda table: pa.concat_tables(
+        part.set_column(0, "key", part["key"].dictionary_encode()) for part in (table[:7], table[7:])
+    ),
+    "pandas": lambda table: table.to_pandas(),
+    "pandas, with categories and nullable numbers": lambda table: (
+        table.to_pandas().astype({"key": "category", "y": "Float64"}).set_axis(range(99, 99 + len(table)))
+    ),
+    "pandas, with times as text": lambda table: table.to_pandas().astype({"time": str}),
+    "polars": pl.from_arrow,
+    "polars, with categories": lambda table: pl.from_arrow(table).cast({"key": pl.Categorical}),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_a_table_gives_what_its_columns_give(form):
+    network = Network(0, units=4, days=2)
+    keys, x, y, time = network.events(network.referenced(2, days_of_others=1))
+    stamps = pa.array(time.astype(int), pa.timestamp("s", "Asia/Tokyo"))
+    columns = {"key": keys, "warmth": x[:, 1], "y": pa.array(y, from_pandas=True), "raw": x[:, 0], "time": stamps}
+    table, expected = TABLES[form](pa.table(columns)), Fleet(["raw", "warmth"])
+    made = expected.update(keys, x, y, time)
+    whole, apart = Fleet(["raw", "warmth"]), Fleet(["raw", "warmth"])
+    np.testing.assert_array_equal(whole.update(table), made)
+    np.testing.assert_array_equal(apart.update(table["key"], table, table["y"], table["time"]), made)
+    np.testing.assert_array_equal(whole.predict(table), expected.predict(keys, x, time))
+    assert whole.keys() == expected.keys()
+    assert pl.DataFrame(made.as_dict())["status"].to_list() == made.status.tolist()
+
+
+def test_columns_of_other_names_can_be_named_and_unnamed_features_are_taken_in_order():
+    frame = pd.DataFrame({"id": 7, "a": [0, 1, 2.0], "ref": [1, 3, 9.0], "what": [None, "", "check"]})
+    fleet, model = Fleet("a", adaptive=False), Model(adaptive=False)
+    fleet.update(frame, key="id", y="ref", kind="what")
+    model.update(frame[["a"]][:2], frame["ref"][:2])
+    assert fleet.posterior(7).mean.tolist() == model.posterior().mean.tolist() == pytest.approx([1, 2])
+
+
+def test_a_tare_moves_the_offset_alone():
+    model, counts = Model(drift={"std": 0.1, "per": 30 * 86400}), np.array([0.0, 500, 1000, 1500, 2000])
+    model.update(counts, counts / 4, 60 * np.arange(5), kind="calibration", target_std=0.02)
+    model.update(8.0, 0.0, 86400, kind="tare", target_std=0.02)
+    assert model.predict([8.0, 1608.0]).mean == pytest.approx([0, 400], abs=0.1)
+
+
+def test_set_weights_are_borrowed_and_a_frozen_key_learns_nothing_until_it_thaws():
+    fleet, x = Fleet(), np.tile([0.0, 5, 10], 10)
+    fleet.set(["a", "b"], [[1, 2], [0, 3]], std_error=[0.1, 0.01], noise_std=0.05)
+    answer = fleet.predict(["a", "b"], [10, 10])
+    assert (answer.mean.tolist(), answer.status.tolist()) == (pytest.approx([21, 30]), ["borrowed"] * 2)
+    assert fleet.posterior("a").std_error == pytest.approx([0.1, 0.01], rel=0.01)
+    fleet.freeze("a")
+    fleet.update("a", x, 4 * x, kind="calibration")
+    assert fleet.predict("a", 10).mean == pytest.approx(21)
+    fleet.thaw(["a"])
+    fleet.update("a", x, 4 * x, kind="calibration")
+    assert fleet.predict("a", 10).mean == pytest.approx(40, abs=0.05)
+    with pytest.raises(KeyError, match="nobody"):
+        fleet.freeze(["b", "nobody"])
+    with pytest.raises(ValueError, match="intercept"):
+        fleet.set("c", [1, 2, 3])
+    assert fleet.keys() == ["a", "b"]
+
+
+def test_a_pool_is_saved_with_its_fleet_and_can_be_switched_on_and_off_in_loading(tmp_path):
+    network, path = Network(0, days=6), tmp_path / "fleet.npz"
+    events = network.events(network.referenced(6, days_of_others=1))
+    fleet = Fleet(2, pool=True)
+    fleet.update(*(column[:1000] for column in events))
+    fleet.reset("unit-1")
+    assert ("unit-1" in fleet, fleet.fleet_curve().anchors) == (False, 11)
+    fleet.save(path)
+    rest = [column[1000:] for column in events]
+    np.testing.assert_array_equal(Fleet.load(path).update(*rest), fleet.update(*rest))
+    plain = Fleet.load(path, pool=False)
+    assert plain.predict("new", [50, 6]).status == "warming_up"
+    plain.save(path)
+    assert Fleet.load(path, pool=True).predict("new", [50, 6]).mean == pytest.approx(47, abs=2)
+    with pytest.raises(ValueError, match="something else"):
+        Fleet.load(path, degree=2)
+
+
+def test_files_saved_by_the_first_release_open_with_all_that_they_had_learned():
+    folder = ROOT / "tests/fixtures/format-1"
+    before = json.loads((folder / "library-posteriors.json").read_text())
+    fleet, model = Fleet.load(folder / "library-fleet.npz"), Model.load(folder / "library-model.npz")
+    assert (fleet.keys(), fleet.spec.level) == (["ü", 7, "young"], 0.9)
+    for now, then in (fleet.posterior(7), before["fleet"]), (model.posterior(), before["model"]):
+        assert (now.n, now.mean.tolist()) == (then["n"], pytest.approx(then["mean"]))
+        assert [*now.std_error, now.noise_std] == pytest.approx([*then["std_error"], then["noise_std"]], rel=0.05)
+    assert model.log_evidence() == pytest.approx(before["model"]["log_evidence"])
+    assert fleet.predict([7, "young"], [[50, 20]] * 2).status.tolist() == ["ok", "warming_up"]
