@@ -100,8 +100,8 @@ class Calibrator:
         else:
             readings = replace(readings, keys=[""] * len(events.slots))
         slots, readings = events.slots[rows], readings.take(rows)
-        # A key's row never depends on the pool, which must not count these references a second time.
-        self._step(self.posteriors.step, slots, readings, observations, Effects(0))
+        # The pool's sample must not take these references a second time.
+        self._step(self.bank.repeat, slots, readings, observations, Effects(0))
         return self._events(slots, readings, observations)
 
     def _take(

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from streamer.model.keys import CodedKeys
 from streamer.model.pool.estimate import FleetCurve
-from streamer.model.pool.pool import Events, Pool
-from streamer.model.pool.sample import anchor_ids
+from streamer.model.pool.kernel import Events
+from streamer.model.pool.pool import Pool
 from streamer.model.pool.seed import drawn_from_curves
 from streamer.model.posteriors import Layout, Part, Pools, Posteriors
 from streamer.model.results import (
@@ -29,6 +29,7 @@ __all__ = ["UNKNOWN", "Bank", "CodedKeys"]
 
 UNKNOWN = -1
 """What `Bank.find` gives for a key that has no slot."""
+_USUAL_DOF = 50.0
 
 
 class Bank:
@@ -42,7 +43,6 @@ class Bank:
         """By slot; None where a slot is free."""
         self._free: list[int] = []
         self.pool = Pool(spec) if spec.pool else None
-        self._anchor_ids = np.empty(0)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -67,9 +67,7 @@ class Bank:
     def copy(self, keys: list[str]) -> "Bank":
         """A bank of these keys alone, in slots 0, 1, ..., that predicts as this one does now."""
         copied = Bank(self.spec)
-        copied.posteriors.write(
-            copied.slots_of(keys), self.posteriors.read([self.slots[key] for key in keys])
-        )
+        copied.load(copied.slots_of(keys), self.dump([self.slots[key] for key in keys]), self.layout)
         if self.pool and copied.pool:
             copied.pool.adopt(self.pool.estimate)
         return copied
@@ -81,25 +79,28 @@ class Bank:
         """Predict each event and then learn it, as `Posteriors.step` does, with the pool's help."""
         predictions = self.posteriors.step(slots, time, x, y, pools, kind=kind, y_std=y_std, records=records)
         if self.pool:
-            kinds = (
-                np.zeros(len(predictions), np.uint8) if kind is None else np.require(kind, np.uint8, "CAW")
+            self.pool.step(
+                _events(slots, time, x, y, pools, kind), predictions, self.posteriors.frozen(slots)
             )
-            events = Events(
-                np.require(slots, np.int64, "CAW"), *_for_kernel(time, _with_means(x, pools), y), kinds
-            )
-            self.pool.step(events, predictions, self._anchor_ids, self.posteriors.frozen(slots))
         return predictions
+
+    def repeat(
+        self, slots: Integers, time: Floats, x: Floats, y: Floats, pools: Pools | None = None,
+        *, kind: ArrayLike | None = None, y_std: ArrayLike | None = None,
+    ) -> Predictions:  # fmt: skip
+        """Bring keys' rows up to date with events that the pool has already had, as from a journal."""
+        own = self.posteriors.step(slots, time, x, y, pools, kind=kind, y_std=y_std, records=False)
+        if self.pool:
+            self.pool.remember(_events(slots, time, x, y, pools, kind), own, self.posteriors.frozen(slots))
+        return own
 
     def predict(self, slots: Integers, time: Floats, x: Floats) -> Predictions:
         """Predict each event, and change nothing."""
         predictions = self.posteriors.predict(slots, time, x)
-        self.blend(slots, time, x, predictions)
-        return predictions
-
-    def blend(self, slots: ArrayLike, time: Floats, x: Floats, own: Predictions) -> None:
-        """Bring the pool's estimate, if there is one, into these keys' own predictions, in place."""
         if self.pool:
-            self.pool.blend(*_for_kernel(time, x), own, self.posteriors.frozen(slots), 0, len(own))
+            frozen = self.posteriors.frozen(slots)
+            self.pool.blend(_events(slots, time, x), predictions, frozen, 0, len(predictions))
+        return predictions
 
     def fleet_curve(self) -> FleetCurve | None:
         """None without a pool, and until it has enough references."""
@@ -120,12 +121,14 @@ class Bank:
         own = self.posteriors.summary(slots)
         if self.pool is None or self.pool.estimate is None:
             return own
-        blank, age = np.full(len(own.n), np.nan), (own.last_reading_time - own.last_reference_time) / 1000
+        age = np.maximum(own.last_reading_time - own.last_reference_time, 0) / 1000
         last = Predictions(
             own.mean, own.predictive_std**2, own.model_std**2, own.lower, own.upper, age, own.n, own.status,
-            own.correction, own.calibration, squared_scale=own.predictive_std**2, dof=blank,
+            own.correction, own.calibration, squared_scale=own.predictive_std**2,
+            dof=np.full(len(age), _USUAL_DOF),
         )  # fmt: skip
-        self.pool.blend(own.last_reading_time, own.x, last, own.frozen | np.isnan(own.x[:, 0]), 0, len(last))
+        left_alone = own.frozen | np.isnan(own.x[:, 0])
+        self.pool.blend(_events(slots, own.last_reading_time, own.x), last, left_alone, 0, len(last))
         spreads = np.sqrt(last.variance), np.sqrt(last.model_variance), last.upper - last.mean
         return replace(own, predictive_std=spreads[0], model_std=spreads[1], half_width=spreads[2])
 
@@ -141,16 +144,20 @@ class Bank:
     def seed_pool(self) -> None:
         """Give a pool that has no estimate what the keys learned before it was switched on."""
         if self.pool and self.pool.estimate is None and not len(self.pool.sample):
-            self.pool.seed(drawn_from_curves(self.posteriors, self._anchor_ids))
+            self.pool.seed(drawn_from_curves(self.posteriors, self.pool.members.anchor_ids))
 
     @property
     def layout(self) -> Layout:
-        return self.posteriors.layout
+        return self.posteriors.layout + (self.pool.members.layout if self.pool else [])
 
     def dump(self, slots: ArrayLike, part: Part = "whole") -> list[bytes]:
-        return self.posteriors.dump(slots, part)
+        rows = self.posteriors.dump(slots, part)
+        return self.pool.members.appended(slots, rows) if self.pool and part == "whole" else rows
 
     def load(self, slots: ArrayLike, payloads: Sequence[bytes], layout: Layout, part: Part = "whole") -> None:
+        """Rows may have been dumped with a pool or without."""
+        if self.pool and part == "whole":
+            payloads, layout = self.pool.members.load(slots, payloads, layout)
         self.posteriors.load(slots, payloads, layout, part)
 
     def _find(self, keys: Sequence[str]) -> Integers:
@@ -177,9 +184,7 @@ class Bank:
         self.keys += added
         self.posteriors.add(len(added))
         if self.pool:
-            if len(self.keys) > len(self._anchor_ids):
-                self._anchor_ids = np.resize(self._anchor_ids, 2 * len(self.keys))
-            self._anchor_ids[self._find(keys)] = anchor_ids(keys)
+            self.pool.members.admit(keys, self._find(keys))
 
 
 def _plain(keys: list[Any]) -> list[Any]:
@@ -204,9 +209,15 @@ def _for_each_key(look_up: Callable[[Sequence[str]], Integers], keys: Sequence[s
     return by_code.take(keys.codes)
 
 
-def _for_kernel(*columns: ArrayLike) -> tuple[Any, ...]:
-    """The one kind of array that the pool's kernels are compiled for."""
-    return tuple(np.require(each, np.float64, "CAW") for each in columns)
+def _events(
+    slots: ArrayLike, time: Floats, x: Floats, y: Floats | None = None,
+    pools: Pools | None = None, kind: ArrayLike | None = None,
+) -> Events:  # fmt: skip
+    """As the one kind of array that the pool's kernels are compiled for."""
+    y = np.full(len(time), np.nan) if y is None else y
+    kind = np.zeros(len(time), np.uint8) if kind is None else kind
+    numbers = (np.require(each, np.float64, "CAW") for each in (time, _with_means(x, pools), y))
+    return Events(np.require(slots, np.int64, "CAW"), *numbers, np.require(kind, np.uint8, "CAW"))  # type: ignore[call-arg]
 
 
 def _with_means(x: Floats, pools: Pools | None) -> Floats:

@@ -154,6 +154,15 @@ def test_a_replay_gives_the_same_bits_whatever_its_batches_and_restarts():
     np.testing.assert_array_equal(np.hstack(parts), whole.columns)
 
 
+def test_the_summary_of_a_key_is_its_last_prediction_whether_it_borrows_or_is_helped():
+    y, stored = NETWORK.referenced(5, days_of_others=1), Stored(POOLED)
+    y[:, 8] = np.nan
+    last = stored.predict(batch(np.arange(288), np.arange(9), y)).take(slice(-2, None))
+    summary = stored.calibrator.summary(np.array([7, 8]))
+    assert (summary.status.tolist(), summary.status[1]) == (last.status.tolist(), BORROWED)
+    assert [*summary.mean, *summary.upper] == pytest.approx([*last.mean, *last.upper], abs=0.1)
+
+
 def test_a_backup_of_a_replay_gives_workers_their_first_estimate():
     stored, workers = Stored(POOLED), Workers()
     stored.commit(batch(np.arange(100), np.arange(9)), checkpoint="whole")

@@ -241,7 +241,13 @@ def test_a_table_gives_what_its_columns_give(form):
     network = Network(0, units=4, days=2)
     keys, x, y, time = network.events(network.referenced(2, days_of_others=1))
     stamps = pa.array(time.astype(int), pa.timestamp("s", "Asia/Tokyo"))
-    columns = {"key": keys, "warmth": x[:, 1], "y": pa.array(y, from_pandas=True), "raw": x[:, 0], "time": stamps}
+    columns = {
+        "key": keys,
+        "warmth": x[:, 1],
+        "y": pa.array(y, from_pandas=True),
+        "raw": x[:, 0],
+        "time": stamps,
+    }
     table, expected = TABLES[form](pa.table(columns)), Fleet(["raw", "warmth"])
     made = expected.update(keys, x, y, time)
     whole, apart = Fleet(["raw", "warmth"]), Fleet(["raw", "warmth"])
@@ -311,6 +317,8 @@ def test_files_saved_by_the_first_release_open_with_all_that_they_had_learned():
     assert (fleet.keys(), fleet.spec.level) == (["ü", 7, "young"], 0.9)
     for now, then in (fleet.posterior(7), before["fleet"]), (model.posterior(), before["model"]):
         assert (now.n, now.mean.tolist()) == (then["n"], pytest.approx(then["mean"]))
-        assert [*now.std_error, now.noise_std] == pytest.approx([*then["std_error"], then["noise_std"]], rel=0.05)
+        assert [*now.std_error, now.noise_std] == pytest.approx(
+            [*then["std_error"], then["noise_std"]], rel=0.05
+        )
     assert model.log_evidence() == pytest.approx(before["model"]["log_evidence"])
     assert fleet.predict([7, "young"], [[50, 20]] * 2).status.tolist() == ["ok", "warming_up"]

@@ -1,5 +1,7 @@
 """What a pool promises, on simulated networks whose truth is known."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -23,7 +25,10 @@ def scores(networks, days_of_others, pool=True, since=30, change=lambda y: y):
     errors, covered, widths = [], [], []
     for network in networks:
         others = np.s_[24 * since :, ANCHORS:]
-        mean, lower, upper = (each[others] for each in run(network, change(network.referenced(ANCHORS, days_of_others)), pool)[1])
+        mean, lower, upper = (
+            each[others]
+            for each in run(network, change(network.referenced(ANCHORS, days_of_others)), pool)[1]
+        )
         errors.append(np.mean((mean - network.truth[others]) ** 2))
         covered.append(np.mean((lower <= network.y[others]) & (network.y[others] <= upper)))
         widths.append(np.mean(upper - lower) / 2)
@@ -82,7 +87,10 @@ def test_a_key_calibrated_long_ago_follows_the_ageing_that_its_siblings_show():
 
 
 def test_its_interval_is_set_by_how_wrong_its_siblings_would_have_been():
-    steady, wandering = (scores([Network(seed, days=120, wander=wander) for seed in SEEDS], 14, since=90) for wander in (0, 0.4))
+    steady, wandering = (
+        scores([Network(seed, days=120, wander=wander) for seed in SEEDS], 14, since=90)
+        for wander in (0, 0.4)
+    )
     assert steady[1] > 0.9
     assert wandering[1] > 0.85
     assert wandering[2] > 2 * steady[2]
@@ -119,7 +127,9 @@ def test_one_faulty_anchor_does_not_move_the_fleet(fault, from_day):
     faulty[:, -3:] = absent[:, -3:] = np.nan
     faulty[24 * from_day :, 0] = FAULTS[fault](y[24 * from_day :, 0])
     absent[24 * from_day :, 0] = np.nan
-    (mean, _, upper), (expected, _, expected_upper) = (run(network, each)[1][:, -120:, ANCHORS:] for each in (faulty, absent))
+    (mean, _, upper), (expected, _, expected_upper) = (
+        run(network, each)[1][:, -120:, ANCHORS:] for each in (faulty, absent)
+    )
     assert np.sqrt(np.mean((mean - expected) ** 2, axis=0)).max() < 0.7
     assert np.mean(upper - mean) < 1.3 * np.mean(expected_upper - expected)
 
@@ -136,7 +146,7 @@ def test_predictions_come_from_the_past_alone_and_not_from_where_batches_end():
     keys, x, y, time = network.events(network.referenced(40, 1))
     whole, fleet = Fleet(FEATURES, pool=True).update(keys, x, y, time), Fleet(FEATURES, pool=True)
     cuts = [0, *np.sort(np.random.default_rng(0).choice(len(y), 40)), len(y)]
-    parts = [fleet.update(keys[a:b], x[a:b], y[a:b], time[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    parts = [fleet.update(keys[a:b], x[a:b], y[a:b], time[a:b]) for a, b in pairwise(cuts)]
     np.testing.assert_array_equal(np.hstack(parts), whole)
 
 
@@ -183,7 +193,9 @@ def test_any_model_and_any_units_will_do(settings, unit, timed):
     x = np.column_stack([random.uniform(1, 9, (600, 2)), np.ones(600)])
     truth = 2 * x[:, 0] - x[:, 1] + ("degree" in settings) * x[:, 0] ** 2
     fleet = Fleet(3, pool=True, **settings)
-    fleet.update(np.arange(600) % 5, unit * x, unit * random.normal(truth, 0.01), np.arange(600) if timed else None)
+    fleet.update(
+        np.arange(600) % 5, unit * x, unit * random.normal(truth, 0.01), np.arange(600) if timed else None
+    )
     assert fleet.predict("new", unit * x).mean / unit == pytest.approx(truth, abs=0.02)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.model.compiled import helper, kernel
+from streamer.model.compiled import Cells, helper, kernel
 from streamer.model.results import Floats
 from streamer.model.spec import ModelSpec
 
@@ -31,9 +31,9 @@ def user_basis(spec: ModelSpec) -> Basis:
 
 
 @helper
-def expand(basis: Basis, x: Floats, terms: Floats) -> None:
+def expand(basis: Basis, x: Cells, terms: Cells) -> None:
     """Write the model's terms in the order of `ModelSpec.terms`, and then a bend for each feature."""
-    features, first = len(x), int(basis.intercept)
+    features, first = len(basis.centre), int(basis.intercept)
     terms[0] = 1.0
     for feature in range(features):
         held = min(max(x[feature], basis.low[feature]), basis.high[feature])

@@ -1,51 +1,53 @@
-"""Combine a key's own prediction with the fleet's. Each row depends on itself and the estimate alone."""
+"""Combine a key's own prediction with the fleet's. docs/fleet.md gives the steps, by the same names."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from streamer.model.compiled import at, helper, kernel
-from streamer.model.pool.basis import Basis, expand
+from streamer.model.compiled import Cells, at, clip, dot, helper, subroutine
+from streamer.model.pool.basis import expand
 from streamer.model.pool.estimate import PERIODS, Estimate
-from streamer.model.results import BORROWED, DISPUTED, OK, STALE, STUCK, WARMING_UP, Floats, Integers
-from streamer.model.student import quantile
+from streamer.model.pool.moments import MEANS, WEIGHT, covariances
+from streamer.model.results import Floats
 
 NOISE_DOF = 30.0
+WIDENING = 1.2
+"""Variances are multiplied by this, since the errors that they were measured on were capped."""
+FEW_ANCHORS = 6.0
+"""With k anchors, the fleet is weighed as if its variance were 1 + FEW_ANCHORS / (k - 1) times as large."""
 SEASONED = 10.0
 """With this many references, a key's errors are half believed to be like the anchors'."""
-ODD_GAP = 1.0
-"""What exceeds this many variances of the gap between the two predictions shows that the unit is unusual."""
+LASTING_NOISE = 0.15
+"""The share of the noise's variance that no number of a key's references averages away."""
+LASTING_SLOPE_NOISE = 0.01
+"""The same for the slopes that those references give."""
+USUAL_MISFIT = 3.0
+"""The χ² of a key's offset and gain, beyond which the unit is taken to be an unusual one."""
+_TINY = 1e-300
 
 
-class Columns(NamedTuple):
-    """The keys' own predictions, which are changed in place."""
-
-    mean: Floats
-    variance: Floats
-    model_variance: Floats
-    lower: Floats
-    upper: Floats
-    correction: Floats
-    squared_scale: Floats
-    dof: Floats
-    status: NDArray[np.uint8]
-    reference_age: Floats
-    n: Integers
+class Forecast(NamedTuple):
+    mean: float
+    variance: float
+    """The squared scale of a Student-t."""
+    noise: float
+    """The part of the variance that no curve could remove."""
+    dof: float
 
 
-class Setting(NamedTuple):
-    user_basis: Basis
-    quantiles: Floats
-    tolerance: float
-    """NaN for none."""
+class Borrowed(NamedTuple):
+    """The fleet's forecast for an unknown unit, with its variance in parts."""
+
+    mean: float
+    noise: float
+    spread: float
+    unknown: float
+    """From following the curve beyond its references, in x or in time."""
 
 
 @helper
 def _place(ends: Floats, time: float) -> tuple[int, float]:
     """A period, and how far `time` lies from its end towards the next one's. NaN is the present."""
-    if not time < ends[-1]:
+    if not time < ends[PERIODS - 1]:
         return PERIODS - 2, 1.0
     period = PERIODS - 2
     while period and time < ends[period]:
@@ -59,98 +61,156 @@ def _between(values: Floats, period: int, share: float) -> float:
 
 
 @helper
-def _dot(weights: Floats, terms: Floats) -> float:
-    total = 0.0
-    for term in range(len(weights)):
-        total += weights[term] * terms[term]
-    return total
-
-
-@helper
-def _shift_since(fleet: Estimate, time: float, terms: Floats) -> float:
-    period, share = _place(fleet.ends, time)
+def _shift_since(fleet: Estimate, time: float, terms: Cells) -> float:
+    (period, share), size = _place(fleet.ends, time), len(fleet.curve)
     if share == 1:
         return 0.0
-    return (1 - share) * _dot(fleet.shift[period], terms) + share * _dot(fleet.shift[period + 1], terms)
+    shifts = at(fleet.shift, period * size)
+    return (1 - share) * dot(shifts, terms, size) + share * dot(at(shifts, size), terms, size)
 
 
 @helper
-def _borrow(fleet: Estimate, time: float, x: Floats, terms: Floats) -> tuple[float, float, float]:
-    """For an unknown unit: the mean, the variance between units, and the growth of other variances here."""
-    basis, spread = fleet.basis, 0.0
+def _fleet_at(fleet: Estimate, time: float, terms: Cells) -> float:
+    return dot(at(fleet.curve, 0), terms, len(fleet.curve)) - _shift_since(fleet, time, terms)
+
+
+@helper
+def _noise_at(fleet: Estimate, level: float) -> float:
+    height = clip((level - fleet.usual_level) / fleet.level_scale, -1.0, 50.0)
+    return fleet.noise_variance * (1 + fleet.loudness * height) ** 2 + _TINY
+
+
+@helper
+def _spread_times(fleet: Estimate, terms: Cells, product: Cells) -> None:
+    size = len(fleet.curve)
+    for term in range(size):
+        product[term] = dot(at(fleet.spread, term * size), terms, size)
+
+
+@subroutine
+def borrow(fleet: Estimate, now: float, x: Cells, space: Cells) -> Borrowed:
+    """Leaves the terms at x at the start of `space`, which has room for six such vectors."""
+    basis, size = fleet.basis, len(fleet.curve)
+    terms, product = space, at(space, size)
     expand(basis, x, terms)
-    for term in range(len(terms)):
-        spread += terms[term] * _dot(fleet.spread[term], terms)
+    _spread_times(fleet, terms, product)
+    unknown = fleet.drift_rate * (now - fleet.ends[PERIODS - 1]) if now > fleet.ends[PERIODS - 1] else 0.0
     # Where the curve has levelled off, the interval still holds the straight line.
-    for feature in range(len(x)):
-        beyond = max(basis.low[feature] - x[feature], x[feature] - basis.high[feature], 0.0)
-        spread += (fleet.curve[basis.intercept + feature] * beyond / basis.scale[feature]) ** 2
-    mean = _dot(fleet.curve, terms) - _shift_since(fleet, time, terms)
-    height = min(max((mean - fleet.usual_level) / fleet.level_scale, -1.0), 50.0)
-    return mean, max(spread, 0.0), (1 + fleet.loudness * height) ** 2
+    for feature in range(len(basis.centre)):
+        beyond = max(basis.low[feature] - x[feature], x[feature] - basis.high[feature])
+        if beyond > 0:
+            unknown += (fleet.curve[basis.intercept + feature] * beyond / basis.scale[feature]) ** 2
+    mean = _fleet_at(fleet, now, terms)
+    return Borrowed(mean, _noise_at(fleet, mean), max(dot(terms, product, size), 0.0), unknown)
 
 
 @helper
-def _publish(
-    setting: Setting, own: Columns, row: int, mean: float, scale: float, noise: float, dof: float
-) -> None:
-    half_width = quantile(at(setting.quantiles, 0), dof) * math.sqrt(scale)
-    own.correction[row] += mean - own.mean[row]
-    own.mean[row], own.lower[row], own.upper[row] = mean, mean - half_width, mean + half_width
-    own.squared_scale[row], own.dof[row] = scale, dof
-    own.variance[row] = scale / (1 - 2 / dof)
-    own.model_variance[row] = max(own.variance[row] - noise, 0.0)
-    if own.status[row] in (OK, STALE) and not math.isnan(setting.tolerance):
-        own.status[row] = STALE if half_width > setting.tolerance else OK
+def for_unknown_unit(fleet: Estimate, borrowed: Borrowed) -> Forecast:
+    """The spread was seen on few units, and so has few degrees of freedom (Welch and Satterthwaite)."""
+    variance = borrowed.noise + borrowed.spread + borrowed.unknown
+    of_spread = borrowed.spread / variance
+    dof = 1 / (of_spread**2 / max(fleet.anchors - 1, 2.5) + (1 - of_spread**2) / NOISE_DOF)
+    return Forecast(borrowed.mean, WIDENING * variance, borrowed.noise, dof)
 
 
-@kernel
-def blend_rows(
-    fleet: Estimate, setting: Setting, frozen: NDArray[Any], time: Floats, x: Floats,
-    own: Columns, start: int, stop: int,
-) -> None:  # fmt: skip
-    terms = np.empty(len(fleet.curve))
-    for row in range(start, stop):
-        now = fleet.ends[-1] if math.isnan(time[row]) else time[row]
-        then = now - 1000 * own.reference_age[row]
-        has_curve = own.n[row] > 0 and own.variance[row] >= 0
-        if own.status[row] == BORROWED or (has_curve and own.status[row] in (STUCK, DISPUTED)):
-            continue
-        if has_curve and not then < min(fleet.ends[-1], now - 3_600_000) and own.n[row] > 3 * SEASONED:
-            continue
-        if frozen[row]:
-            continue
-        mean, spread, growth = _borrow(fleet, now, x[row], terms)
-        noise = fleet.noise_variance * growth
-        borrowing = noise + spread + 1e-300
-        dof = 1 / ((spread / borrowing) ** 2 / max(fleet.anchors - 1, 2) + 1 / NOISE_DOF)
+@helper
+def _fit_offset_and_gain(
+    fleet: Estimate, moments: Cells, then: float, borrowed: Borrowed, space: Cells
+) -> tuple[float, float, float]:
+    """The fleet's curve given the key's references: its mean at x, the spread left, and the unit's oddness.
+
+    The references count as two, on their line along the main feature, a standard deviation to either side.
+    """
+    size, features = len(fleet.curve), len(fleet.basis.centre)
+    with_x, low, high, product, point = (
+        at(space, size), at(space, 2 * size), at(space, 3 * size), at(space, 4 * size), at(space, 5 * size)
+    )  # fmt: skip
+    means, line = at(moments, MEANS), covariances(moments, features, fleet.basis.main)
+    step = 1 / math.sqrt(line[fleet.basis.main] + _TINY)
+    for side in range(2):
+        for feature in range(features):
+            point[feature] = means[feature] + (2 * side - 1) * step * line[feature]
+        expand(fleet.basis, point, high if side else low)
+    level_0, level_1 = _fleet_at(fleet, then, low), _fleet_at(fleet, then, high)
+    miss_0 = means[features] - step * line[features] - level_0
+    miss_1 = means[features] + step * line[features] - level_1
+    left = 2 / moments[WEIGHT] + LASTING_NOISE
+    noise_0, noise_1 = left * _noise_at(fleet, level_0), left * _noise_at(fleet, level_1)
+    _spread_times(fleet, low, product)
+    spread_0, spread_01 = dot(low, product, size), dot(high, product, size)
+    _spread_times(fleet, high, product)
+    spread_1 = dot(high, product, size)
+
+    # Take the first point, and then what the second adds to it. An odd unit has a wider spread.
+    oddness = 1.0
+    for attempt in range(2):
+        first = oddness * spread_0 + noise_0
+        carried = oddness * spread_01 / first
+        second = max(oddness * (spread_1 - carried * spread_01), 0.0) + noise_1
+        news = miss_1 - carried * miss_0
+        if attempt == 0:
+            oddness = max((miss_0 * miss_0 / first + news * news / second) / USUAL_MISFIT, 1.0)
+    with_first = oddness * dot(with_x, low, size)
+    with_second = oddness * dot(with_x, high, size) - carried * with_first
+    mean = borrowed.mean + with_first / first * miss_0 + with_second / second * news
+    spread = oddness * borrowed.spread - with_first / first * with_first - with_second / second * with_second
+    return mean, max(spread, 0.0), oddness
+
+
+@helper
+def _leverage(moments: Cells, features: int, x: Cells) -> float:
+    """The variance, over the noise's, of a line through the key's references, at x."""
+    distance = 0.0
+    for feature in range(features):
+        apart = x[feature] - moments[MEANS + feature]
+        distance += apart * apart / (covariances(moments, features, feature)[feature] + _TINY)
+    return float(distance * (1 / moments[WEIGHT] + LASTING_SLOPE_NOISE))
+
+
+@subroutine
+def combine(
+    fleet: Estimate, own: Forecast, n: int, moments: Cells, placed: bool,
+    now: float, age: float, x: Cells, borrowed: Borrowed, space: Cells,
+) -> Forecast:  # fmt: skip
+    """For a key with n references. If it is `placed`, its moments are up to date. Call `borrow` first."""
+    then, caution = now - 1000 * age, 1 + FEW_ANCHORS / max(fleet.anchors - 1, 0.5)
+    has_curve = own.variance >= 0
+    noise = own.noise if has_curve else borrowed.noise
+    variance, model_variance = own.variance, own.variance - own.noise
+
+    # 1. Follow what the anchors have shown since the key's last reference.
+    mean = own.mean + _shift_since(fleet, then, space) - _shift_since(fleet, now, space)
+
+    # 2. Away from the key's references, lean on the fleet's curve, fitted to them.
+    oddness, least = 1.0, noise
+    if placed:
+        fitted, spread, oddness = _fit_offset_and_gain(fleet, moments, then, borrowed, space)
+        doubt = min(
+            min(noise, borrowed.noise) * _leverage(moments, len(fleet.basis.centre), x), model_variance
+        )
+        lean = doubt / (doubt + caution * spread + _TINY) if has_curve else 1.0
+        mean = mean + lean * (fitted - mean) if has_curve else fitted
+        least += lean * (caution * spread + lean * borrowed.unknown)
         if not has_curve:
-            expand(setting.user_basis, x[row], terms)
-            own.mean[row], own.correction[row] = _dot(fleet.coefficients, terms), 0.0
-            own.status[row] = STUCK if own.status[row] == STUCK else BORROWED
-            _publish(setting, own, row, mean, borrowing, noise, max(dof, 2.5))
-            continue
+            variance, model_variance = least + (fleet.drift_rate * 1000 * age if age > 0 else 0.0), 0.0
 
-        period, share = _place(fleet.ends, then)
-        followed = own.mean[row] + _shift_since(fleet, then, terms) - _shift_since(fleet, now, terms)
-        belief = _between(fleet.belief, period, share) * own.n[row] / (own.n[row] + SEASONED)
+    # 3. Judge the result by how wrong the anchors' curves of that age have been.
+    span = fleet.ends[PERIODS - 1] - fleet.ends[0]
+    period, share = _place(fleet.ends, fleet.ends[PERIODS - 1] - 1000 * age)
+    belief = _between(fleet.belief, period, share) * n / (n + SEASONED)
+    if belief > 0:
         shown = (
-            fleet.error_variance[period]
-            if period == PERIODS - 2
-            else _between(fleet.error_variance, period, share)
+            _between(fleet.error_variance, period, share) * borrowed.noise / (fleet.noise_variance + _TINY)
         )
-        alone = own.squared_scale[row] ** (1 - belief) * (shown * growth + 1e-300) ** belief
-        own_noise = own.variance[row] - own.model_variance[row]
-        shared = max(
-            _between(fleet.shared_error, period, share) * min(alone, borrowing),
-            min(own_noise, 0.9 * alone, 0.9 * borrowing),
-        )
-        gap = mean - followed
-        of_key, of_fleet = alone - shared, borrowing - shared
-        of_fleet += max(gap * gap - ODD_GAP * (of_key + of_fleet + own.model_variance[row]), 0.0)
-        weight = of_key / (of_key + of_fleet)
-        if own.status[row] == WARMING_UP:
-            own.status[row] = BORROWED
-        _publish(
-            setting, own, row, followed + weight * gap, shared + weight * of_fleet, own_noise, own.dof[row]
-        )
+        variance *= ((shown + _TINY) / variance) ** (belief * min(1.0, 2 * span / (1000 * age)))
+    variance = max(variance, least)
+
+    # 4. Weigh it against the plain fleet's curve, to which a unit's own fades as units drift.
+    of_fleet = borrowed.noise + borrowed.spread + borrowed.unknown
+    smaller = min(variance, of_fleet)
+    shared = max(_between(fleet.shared_error, period, share) * smaller, min(noise, 0.9 * smaller))
+    of_key, of_fleet, gap = variance - shared, (of_fleet - shared) * caution * oddness, borrowed.mean - mean
+    of_fleet += max(gap * gap - of_key - of_fleet - model_variance, 0.0)
+    weight = of_key / (of_key + of_fleet)
+    dof = own.dof if has_curve else for_unknown_unit(fleet, borrowed).dof
+    return Forecast(mean + weight * gap, WIDENING * (shared + weight * of_fleet), noise, dof)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.model.pool.basis import Basis
+from streamer.model.pool.basis import Basis, user_basis
 from streamer.model.results import Floats, Posterior
 from streamer.model.spec import ModelSpec
 
@@ -29,6 +29,8 @@ class Estimate(NamedTuple):
     level_scale: float
     loudness: float
     """The share by which errors grow for each `level_scale` that the curve lies above the usual level."""
+    drift_rate: float
+    """The variance that a unit's curve gains in a millisecond."""
     coefficients: Floats
     """The curve in the model's own terms, as nearly as they can give it."""
     coefficient_spread: Floats
@@ -42,6 +44,12 @@ class Estimate(NamedTuple):
     """The share of that error which the fleet's curve made too."""
     belief: Floats
     """How far the anchors' errors speak for another unit, from 0 to 1."""
+
+    @classmethod
+    def blank(cls, spec: ModelSpec) -> "Estimate":
+        """One without anchors, which the kernel takes in place of none."""
+        row, table = np.zeros(1), np.zeros((1, 1))
+        return cls(0, 0, 0, user_basis(spec), row, table, *[0.0] * 5, row, table, row, table, row, row, row)
 
     def as_fields(self) -> dict[str, bytes]:
         """Named fields of little-endian doubles, for a store or a message."""
@@ -71,6 +79,7 @@ class Estimate(NamedTuple):
             int(read("number")), int(read("anchors")), int(read("references")), basis,
             read("curve", weights), read("spread", weights, weights),
             read("noise_variance"), read("usual_level"), read("level_scale"), read("loudness"),
+            read("drift_rate"),
             read("coefficients", terms), read("coefficient_spread", terms, terms),
             read("ends", PERIODS), read("shift", PERIODS, weights),
             read("error_variance", PERIODS), read("shared_error", PERIODS), read("belief", PERIODS),
@@ -94,12 +103,15 @@ class FleetCurve:
     covariance: Floats
     """Of one unit's weights about `mean`."""
     noise_std: float
+    drift_std: float
+    """How far a unit's curve wanders in 30 days, beyond what it shares with the others."""
 
     @classmethod
     def of(cls, spec: ModelSpec, estimate: Estimate) -> "FleetCurve":
         return cls(
             estimate.number, estimate.anchors, estimate.references, float(estimate.ends[-1]), spec.terms,
             estimate.coefficients.copy(), estimate.coefficient_spread.copy(), estimate.noise_variance**0.5,
+            (estimate.drift_rate * 30 * 86_400_000) ** 0.5,
         )  # fmt: skip
 
     @property
@@ -124,4 +136,5 @@ class FleetCurve:
         }
         counts = {"estimate": self.number, "anchors": self.anchors, "n": self.n}
         time = None if np.isnan(self.time) else self.time
-        return {**counts, "time": time, "terms": list(self.terms), **arrays, "noise_std": self.noise_std}
+        scales = {"noise_std": self.noise_std, "drift_std": self.drift_std}
+        return {**counts, "time": time, "terms": list(self.terms), **arrays, **scales}

@@ -25,6 +25,9 @@ CAUTION = 1.0
 """How many standard errors are taken off the share of the anchors' movement that others follow."""
 DOUBT = 1.0
 MAX_SHARED = 0.9
+LEAST_DRIFT = 0.05
+"""Over the span of the sample, or two weeks if longer, a unit drifts by at least this share of the noise."""
+_SHORTEST_SPAN = 14 * 86_400_000
 
 
 class _Errors(NamedTuple):
@@ -52,15 +55,34 @@ def fit(spec: ModelSpec, sample: Sample, number: int) -> Estimate | None:
     followed, error_variance, shared_error, belief = _backtest(panel, tracks, borrowed)
     shift = followed[:, None] * (tracks.movement[-1] - tracks.movement)
 
-    unit, to_user = panel.y_scale, _to_user_terms(spec, panel)
-    curve = unit * tracks.fleet
+    # The last period has no later one to be tested on, and is not believed.
+    error_variance[-1] = error_variance[-2]
+    span = np.fmax(panel.ends[-1] - panel.ends[0], _SHORTEST_SPAN)
+    drift_rate = max(error_variance[0] - noise_variance, LEAST_DRIFT * noise_variance) / span
+
+    unit, to_user = float(panel.y_scale), _to_user_terms(spec, panel)
+    curve, spread = unit * tracks.fleet, unit**2 * spread
     curve[0] += panel.y_centre
     return Estimate(
-        number, len(panel.counts), len(sample), panel.basis, curve, unit**2 * spread,
-        unit**2 * noise_variance, panel.y_centre + unit * borrowed.usual_level, unit * borrowed.level_scale,
-        borrowed.loudness, to_user @ curve, to_user @ (unit**2 * spread) @ to_user.T,
-        panel.ends, unit * shift, unit**2 * error_variance, shared_error, belief,
-    )  # fmt: skip
+        number=number,
+        anchors=len(panel.counts),
+        references=len(sample),
+        basis=panel.basis,
+        curve=curve,
+        spread=spread,
+        noise_variance=unit**2 * noise_variance,
+        usual_level=float(panel.y_centre + unit * borrowed.usual_level),
+        level_scale=float(unit * borrowed.level_scale),
+        loudness=borrowed.loudness,
+        drift_rate=float(unit**2 * drift_rate),
+        coefficients=to_user @ curve,
+        coefficient_spread=to_user @ spread @ to_user.T,
+        ends=np.ascontiguousarray(panel.ends),
+        shift=unit * shift,
+        error_variance=unit**2 * error_variance,
+        shared_error=shared_error,
+        belief=belief,
+    )
 
 
 def _borrowing_errors(panel: Panel, tracks: Tracks) -> _Errors:

@@ -1,8 +1,10 @@
 """A sample made ready for fitting: in time order, in standard units, cut into periods, and weighted."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from streamer.model.pool.basis import Basis, terms_at
+from streamer.model.pool.basis import terms_at, user_basis
 from streamer.model.pool.estimate import PERIODS
 from streamer.model.pool.sample import Sample
 from streamer.model.results import Floats, Integers
@@ -18,6 +20,8 @@ WILD = 3.0
 """A reference's weight falls beyond this many standard deviations of its anchor's errors."""
 ODD = 3.0
 """An anchor's say falls beyond this many times the typical anchor's error, and is nil at twice that."""
+_FAR = 8.0
+"""In standard units. A reading beyond this must not steer a slope."""
 _CLEAN = 1e10
 """The most that the variance of y is taken to exceed that of the noise."""
 TINY = 1e-150
@@ -44,7 +48,15 @@ class Panel:
     def grams(self, weights: Floats, rows: slice = slice(None)) -> Floats:
         """For each anchor, the weighted sum of [terms, y]ᵀ [terms, y] over its rows."""
         both = self._both[rows]
-        return np.stack([(both.T * own) @ both for own in self.membership[rows].T * weights[rows]])
+        anchor, weighted = self.anchor[rows], both * weights[rows, None]
+        order, ends = (
+            np.argsort(anchor, kind="stable"),
+            np.bincount(anchor, minlength=len(self.counts)).cumsum(),
+        )
+        both, weighted = both[order], weighted[order]
+        return np.stack(
+            [weighted[start:end].T @ both[start:end] for start, end in pairwise([0, *ends.tolist()])]
+        )
 
     def _cut_into_periods(self, time: Floats) -> None:
         """The periods grow shorter towards the present. Without times, they are equally long."""
@@ -68,45 +80,27 @@ class Panel:
         scale[scale == 0] = 1
         standard = (columns - centre) / scale
         self.y_centre, self.y_scale, self.y = centre[-1], scale[-1], standard[:, -1].clip(-1e6, 1e6)
+        basis = user_basis(spec)._replace(centre=centre[:-1], scale=scale[:-1])
 
-        features = len(spec.features)
-        relevance, importance, clarity = self._typical_fit(standard.clip(-6, 6))
+        features, first, terms = len(spec.features), int(spec.intercept), len(spec.terms)
+        usual = np.abs(standard).max(axis=1) < _FAR
+        plain = np.column_stack([terms_at(basis, self.x[usual])[:, first:terms], self.y[usual]])
+        relevance, importance, clarity = _typical_fit(plain, self.anchor[usual])
         reach = REACH * np.sqrt(clarity) * (highest - lowest)
-        self.basis = Basis(
-            spec.intercept, spec.degree, spec.interactions, int(importance.argmax()),
-            centre[:-1], scale[:-1], (lowest - reach)[:-1], (highest + reach)[:-1],
-        )  # fmt: skip
+        main = int(importance[:features].argmax())
+        self.basis = basis._replace(main=main, low=(lowest - reach)[:-1], high=(highest + reach)[:-1])
         self.terms = terms_at(self.basis, self.x)
         self._both = np.column_stack([self.terms, self.y])
 
-        self.prior = np.full(self.terms.shape[1], SLOPE_PRIOR[0] * clarity)
+        self.slopes = slice(first, first + features)
+        of_slopes, of_bends = SLOPE_PRIOR[0] + SLOPE_PRIOR[1] * relevance, [BEND_PRIOR / features] * features
+        self.prior = np.concatenate([[1e4 * clarity] * first, clarity * of_slopes, of_bends])
         """The variance of each weight before any reference, in units of the noise's."""
-        self.slopes = slice(spec.intercept, spec.intercept + features)
-        self.prior[: spec.intercept] = 1e4 * clarity
-        self.prior[self.slopes] += SLOPE_PRIOR[1] * relevance * clarity
-        self.prior[-features:] = BEND_PRIOR / features
-
-    def _typical_fit(self, standard: Floats) -> tuple[Floats, Floats, float]:
-        """What a straight line shows of the median anchor.
-
-        That is each feature's squared correlation with y, its share in the line, and the variance of y over
-        that of the noise. Where no anchor has the references to say, the prior that follows is flat.
-        """
-        features = standard.shape[1] - 1
-        if not len(telling := np.flatnonzero(self.counts > 2 * features + 2)):
-            return np.ones(features), np.zeros(features), _CLEAN
-        covariance = np.stack([np.cov(standard[self.anchor == each].T) for each in telling])
-        of_x, with_y, of_y = covariance[:, :-1, :-1], covariance[:, :-1, -1], covariance[:, -1, -1:] + TINY
-        slopes = np.linalg.solve(of_x + np.eye(features) / _CLEAN, with_y[..., None])[..., 0]
-        shares = slopes * with_y / of_y
-        relevance = with_y**2 / of_y / (np.diagonal(of_x, axis1=1, axis2=2) + TINY)
-        unexplained = max(float(np.median(1 - shares.sum(axis=1))), 1 / _CLEAN)
-        return np.median(relevance, axis=0), np.median(np.abs(shares), axis=0), 1 / unexplained
 
     def _weigh_references(self) -> None:
         """Give less weight to wild values, and to all as far as successive errors repeat each other."""
         remoteness = np.abs(self.terms[:, self.slopes]).max(axis=1)
-        near = 1 / np.maximum(remoteness / 8, 1) ** 2
+        near = 1 / np.maximum(remoteness / _FAR, 1) ** 2
         weights = near
         for _ in range(2):
             errors = self.y - (self.terms * self._solve(self.grams(weights))[self.anchor]).sum(axis=1)
@@ -135,6 +129,27 @@ class Panel:
 
     def _solve(self, gram: Floats) -> Floats:
         return np.linalg.solve(gram[..., :-1, :-1] + np.diag(1 / self.prior), gram[..., :-1, -1:])[..., 0]
+
+
+def _typical_fit(columns: Floats, anchor: Integers) -> tuple[Floats, Floats, float]:
+    """What least squares of the last column on the others shows of the median anchor.
+
+    That is each term's squared correlation with y, its share in the fit, and the variance of y over that
+    of the noise. Where no anchor has the references to say, the prior that follows is flat.
+    """
+    terms = columns.shape[1] - 1
+    if not len(telling := np.flatnonzero(np.bincount(anchor) > 2 * terms + 2)):
+        return np.ones(terms), np.zeros(terms), _CLEAN
+    centred = [rows - rows.mean(axis=0) for rows in (columns[anchor == each] for each in telling)]
+    covariance = np.stack([rows.T @ rows / len(rows) for rows in centred])
+    of_x, with_y, of_y = covariance[:, :-1, :-1], covariance[:, :-1, -1], covariance[:, -1, -1:] + TINY
+    variances = np.diagonal(of_x, axis1=1, axis2=2)
+    slopes = np.linalg.solve(of_x + np.eye(terms) * (1 + variances[:, None]) / _CLEAN, with_y[..., None])[
+        ..., 0
+    ]
+    shares, relevance = slopes * with_y / of_y, with_y**2 / of_y / (variances + TINY)
+    unexplained = max(float(np.median(1 - shares.sum(axis=1))), 1 / _CLEAN)
+    return np.median(relevance, axis=0), np.median(np.abs(shares), axis=0), 1 / unexplained
 
 
 def median_of(values: Floats, present: np.ndarray) -> Floats:

@@ -1,18 +1,19 @@
 """A bank's pool: it gathers the keys' references, and lends the fleet's estimate to their predictions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.model.pool import schedule
 from streamer.model.pool.basis import user_basis
-from streamer.model.pool.blend import Columns, Setting, blend_rows
 from streamer.model.pool.estimate import Estimate
 from streamer.model.pool.fit import fit
+from streamer.model.pool.kernel import Columns, Events, Setting, compiled_loop
+from streamer.model.pool.members import Members
 from streamer.model.pool.sample import Sample, read_rows, row_limit, row_type, thinned, worst_rank
-from streamer.model.results import Floats, Integers, Predictions
+from streamer.model.results import Floats, Predictions
 from streamer.model.spec import ModelSpec
 from streamer.model.student import quantile_table
 
@@ -22,19 +23,12 @@ PARTS = SAMPLE, WINDOW, ESTIMATE = "sample", "window", "estimate"
 _PROGRESS = "references", "news", "quota", "worst_rank", "days"
 
 
-class Events(NamedTuple):
-    slots: Integers
-    time: Floats
-    x: Floats
-    y: Floats
-    kind: NDArray[np.uint8]
-
-
 class Pool:
     """New references wait in a window. A renewal moves them into the sample, and fits that afresh."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
+        self.members = Members(len(spec.features))
         self.renewing = True
         """Whether the pool renews its own estimate, by event time. In a worker it is given one instead."""
         self.sample: Sample = np.empty(0, row_type(spec))
@@ -46,7 +40,9 @@ class Pool:
         self._estimate: Estimate | None = None
         self._fitted = True
         tolerance = math.nan if spec.tolerance is None else float(spec.tolerance)
-        self._setting = Setting(user_basis(spec), quantile_table(spec.level), tolerance)
+        space = np.empty(6 * (len(spec.terms) + len(spec.features)))
+        self._setting = Setting(user_basis(spec), quantile_table(spec.level), space, tolerance)
+        self._blank = Estimate.blank(spec)
         self._progress["worst_rank"] = math.inf
 
     @property
@@ -60,31 +56,41 @@ class Pool:
     def window(self) -> Sample:
         return self._window[: self._progress["rows"][0]]
 
-    def step(self, events: Events, own: Predictions, anchor_ids: Floats, frozen: NDArray[Any]) -> None:
+    def step(self, events: Events, own: Predictions, frozen: NDArray[Any]) -> None:
         """Gather the events' references, and blend each prediction with the estimate that preceded it."""
         cells = self._window.view(np.float64).reshape(len(self._window), -1)
         columns, gathered, blended = (*events, own.n, own.status), 0, 0
         self._changed_window()
         while blended < len(own):
             gathered, reason = schedule.gather(
-                self._progress, cells, self.renewing, anchor_ids, frozen, columns, gathered
+                self._progress, cells, self.renewing, self.members.anchor_ids, frozen, columns, gathered
             )
             if reason == schedule.FULL:
                 self._fill_window(thinned(self.window))
                 continue
-            self.blend(events.time, events.x, own, frozen, blended, gathered)
+            self.blend(events, own, frozen, blended, gathered)
             blended = gathered
             if reason == schedule.DUE:
                 self.renew(self.take_window())
 
-    def blend(
-        self, time: Floats, x: Floats, own: Predictions, frozen: NDArray[Any],
-        start: int, stop: int,
-    ) -> None:  # fmt: skip
+    def blend(self, events: Events, own: Predictions, frozen: NDArray[Any], start: int, stop: int) -> None:
         """Change the predictions from row `start` to `stop`, in place."""
-        if self.estimate is not None:
-            columns = Columns(*(getattr(own, name) for name in Columns._fields))
-            blend_rows(self.estimate, self._setting, frozen, time, x, columns, start, stop)
+        if not self._fitted:
+            start = self._run(self._blank, events, own, frozen, start, stop, halting=True)
+        if start < stop:
+            self._run(self.estimate or self._blank, events, own, frozen, start, stop)
+
+    def remember(self, events: Events, own: Predictions, frozen: NDArray[Any]) -> None:
+        """Bring the keys' moments up to date, and do nothing else."""
+        self._run(self._blank, events, own, frozen, 0, len(own))
+
+    def _run(
+        self, estimate: Estimate, events: Events, own: Predictions, frozen: NDArray[Any],
+        start: int, stop: int, *, halting: bool = False,
+    ) -> int:  # fmt: skip
+        columns = Columns(*(getattr(own, name) for name in Columns._fields))
+        arguments = estimate, self._setting, self.members.moments, frozen, events, columns
+        return int(compiled_loop()(*arguments, start, stop, halting))
 
     def take_window(self) -> Sample:
         rows = thinned(self.window)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.model.compiled import kernel
-from streamer.model.results import CHECK, DISPUTED, OUTLIER, STUCK, Floats, Integers
+from streamer.model.pool.moments import is_learned
+from streamer.model.results import Floats, Integers
 
 FULL, DUE, DONE = range(3)
 """Why `gather` stopped."""
@@ -43,7 +44,7 @@ def gather(
     state = progress[0]
     slots, time, x, y, kind, n, status = events
     for row in range(start, len(slots)):
-        if np.isnan(y[row]) or kind[row] == CHECK or status[row] in (OUTLIER, DISPUTED, STUCK):
+        if np.isnan(y[row]) or not is_learned(kind[row], status[row]):
             continue
         if renewing and state.news >= FEWEST_NEWS and not np.isnan(time[row]):
             day = int(time[row] // _DAY) % _DAYS
