@@ -150,6 +150,7 @@ def sensor(monitor: Monitor, query: Query) -> Json:
         "worker": monitor.url,
         "features": spec.features,
         "level": spec.level,
+        "tolerance": spec.tolerance,
         "posterior": found.posterior.as_dict(),
         "pool": estimate.as_dict() if estimate else None,
         "curve": _curve(found, feature),

@@ -60,13 +60,6 @@ def find_reasons(summary: Columns, silent: Flags, split: Flags, spec: ModelSpec)
     }
 
 
-def lacks_references(summary: Columns) -> Flags:
-    """Whether a key has sent more than a few readings since its last reference, or has never had one."""
-    unreferenced = (summary["last_reading_time"] - summary["last_reference_time"]) / 1000
-    lacking: Flags = ~(unreferenced <= _UNREFERENCED_READINGS * summary["reading_interval"])
-    return lacking
-
-
 def _undercovered(summary: Columns, level: float) -> Flags:
     """Whether recent references miss their intervals far more often than promised, and than chance allows."""
     chance = np.sqrt(level * (1 - level) / summary["n"].clip(1, _RECENT_REFERENCES))
@@ -77,11 +70,12 @@ def _undercovered(summary: Columns, level: float) -> Flags:
 
 def _starved(summary: Columns, spec: ModelSpec) -> Flags:
     """Whether the interval is wide for want of references, and not for a young key or an unusual reading."""
+    unreferenced = (summary["last_reading_time"] - summary["last_reference_time"]) / 1000
     starved: Flags = (
         (summary["predictive_std"] > _WIDENING * summary["noise_std"])
         & (summary["n"] >= len(spec.terms) + _SPARE_REFERENCES)
         & (summary["status"] == OK)
-        & lacks_references(summary)
+        & ~(unreferenced <= _UNREFERENCED_READINGS * summary["reading_interval"])
     )
     return starved
 

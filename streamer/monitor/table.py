@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from streamer.engine.calibrator import Calibrator
 from streamer.engine.effects import Effects
 from streamer.model.results import STATUSES, Floats, Integers, Summary
-from streamer.monitor.attention import REASONS, Columns, find_reasons, lacks_references, rank
+from streamer.monitor.attention import REASONS, Columns, find_reasons, rank
 from streamer.monitor.recent import RecentReadings
 from streamer.monitor.silence import ListeningClock, judge_silence, learn_pauses
 
 FIGURES = (
     *("n", "mean", "lower", "upper", "correction", "last_reference", "calibration", "frozen"),
     *("predictive_std", "model_std", "half_width", "noise_std", "entropy", "recent_error", "recent_coverage"),
-    *("reference_age", "reading_age", "last_reading_time", "lacks_references", "site"),
+    *("reference_age", "reading_age", "last_reading_time", "site"),
 )
 """What the API tells of a key, besides its status and its reasons for attention."""
 
@@ -179,7 +179,6 @@ class KeyTable:
             split[:] = list(map(moment.split_keys.__contains__, keys))
         columns["reading_age"] = age
         columns["reference_age"] = np.maximum(last_reading - columns["last_reference_time"], 0) / 1000 + age
-        columns["lacks_references"] = lacks_references(columns)
         columns |= find_reasons(columns, silent, split, self.calibrator.spec)
         columns["rank"] = rank(columns)
         return Sensors(self.name, keys, columns)

@@ -1,6 +1,9 @@
 """What the page says: the meaning of each term, and advice that fits the cause."""
 
+import math
+import statistics
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 STATES = {
@@ -45,7 +48,9 @@ _ADVICE = {
     "silent": "Check its power and its link, and whether its messages are being rejected.",
     "changed": "If it was swapped, moved or serviced, nothing more is needed. Otherwise inspect it.",
 }
-_THAW = "It is frozen, so references do not narrow it. Run “streamer state thaw” to let it learn."
+_THAW = "Run “streamer state thaw” to let it learn."
+_FLAT_REFERENCES = 5
+_MISSED_REFERENCES = 4
 
 
 def title(name: str) -> str:
@@ -56,19 +61,28 @@ def title(name: str) -> str:
 
 def advise(sensor: Mapping[str, Any], reason: str) -> str:
     """What to do about one of a sensor's reasons for attention. `sensor` is an answer of `/api/sensor`."""
+    if reason == "needs_recalibration":
+        return _advise_on_width(sensor)
+    latest = [reference["y"] for reference in sensor["references"][-_FLAT_REFERENCES:]]
+    if reason == "disputed" and len(latest) == _FLAT_REFERENCES and len(set(latest)) == 1:
+        return f"Its latest references are all {latest[0]:g}. Check whether the reference is stuck."
     if reason == "disputed" and sensor["site"]:
-        return (
-            f"If other sensors at {sensor['site']} are disputed too, check the reference. If not, the sensor."
-        )
+        return f"If other sensors at {sensor['site']} are disputed too, check the reference, else the sensor."
     if reason == "coverage_lost" and sensor["frozen"]:
-        return "It has drifted from its frozen curve. Run “streamer state thaw” to let it learn."
-    if reason != "needs_recalibration":
-        return _ADVICE[reason]
-    noise, spread = sensor["noise_std"] or 0.0, sensor["predictive_std"] or 0.0
-    if not sensor["lacks_references"] and 2 * noise**2 > spread**2:
-        return "References are arriving, and more will not help: the sensor is noisy. Clean or replace it."
+        return f"It has drifted from its frozen curve. {_THAW}"
+    return _ADVICE[reason]
+
+
+def _advise_on_width(sensor: Mapping[str, Any]) -> str:
+    half_width, noise, spread = (
+        sensor[name] or math.nan for name in ("half_width", "noise_std", "predictive_std")
+    )
+    if half_width * noise / spread > (sensor["tolerance"] or math.inf):
+        return "Its noise alone exceeds the tolerance, so more references will not help. Clean or replace it."
     if sensor["frozen"]:
-        return _THAW
-    if sensor["lacks_references"]:
-        return "It has had no reference for a while. Give it fresh ones."
-    return "References are arriving, but not at these readings. Collect some over this range."
+        return f"It is frozen, so references do not narrow it. {_THAW}"
+    times = sorted(reference["time"] or 0.0 for reference in sensor["references"])
+    gaps = [(later - earlier) / 1000 for earlier, later in pairwise(times)]
+    if gaps and (sensor["reference_age"] or 0.0) < _MISSED_REFERENCES * statistics.median(gaps):
+        return "References are arriving, but too few near these readings. Collect some over this range."
+    return "It has had no reference for a while. Give it fresh ones."

@@ -125,7 +125,7 @@ def test_each_target_of_a_key_can_be_read_and_a_borrower_predicts_from_the_fleet
             each["target"] for each in get(f"{url}/api/history", key="yard-2", target="o3")["records"]
         } == {"o3"}
         assert get(f"{url}/api/sensors", target="o3", show="attention")["matches"] == 0
-        assert "other sensors at roof are disputed too" in get(url)
+        assert "references are all 0. Check whether the reference is stuck" in get(url)
         assert "the targets are no2, o3" in get(f"{url}/api/pool", 400, target="co")["error"]
 
 

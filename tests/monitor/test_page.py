@@ -171,6 +171,7 @@ def test_a_worker_that_has_lost_its_partitions_does_not_report_an_empty_healthy_
 def test_advice_fits_the_cause():
     rig = Rig(model={"tolerance": 3.0})
     rig.feed(["noisy", "lost", "frozen"], 100, noise=np.tile([5, 0.5, 0.5], 100), interval=3600)
+    rig.feed(["noisy"], 50, start=100 * 3600, referenced=False)  # As between two hourly references.
     rig.commit(Freeze(["frozen"]))
     rig.feed(["lost", "frozen"], 20, start=3e8, interval=3600, referenced=False)
     with rig.serving() as url:
