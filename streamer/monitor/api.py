@@ -206,9 +206,7 @@ def _fetch(monitor: Monitor, query: Query) -> Sensor:
             if reply.status != HTTPStatus.NOT_FOUND:
                 doubts.append(f"{reply.url or 'the list of workers'}: {reply.body['error']}")
     if doubts:
-        raise Refusal(
-            HTTPStatus.SERVICE_UNAVAILABLE, f"cannot tell who has the key {key!r} ({'; '.join(doubts)})"
-        )
+        raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"cannot tell who has the key {key!r} ({doubts[0]})")
     if "local" in query:
         raise Refusal(HTTPStatus.NOT_FOUND, f"this worker does not own the key {key!r}")
     raise Refusal(

@@ -5,32 +5,49 @@ lists. Keys are in the order of their gravest reason for attention, and then of 
 only when its reason changes.
 """
 
-from __future__ import annotations
-
+import heapq
+import re
 from collections import Counter
 from http import HTTPStatus
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from streamer.model.results import STATUSES
+from streamer.model.results import STATUSES, Integers
 from streamer.monitor.attention import REASONS
-from streamer.monitor.census import Census
 from streamer.monitor.observer import Monitor
 from streamer.monitor.query import LOOP_PATIENCE, Json, Query, Refusal, chosen_target, page_size
 from streamer.monitor.table import Sensors
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 FILTERS = tuple(dict.fromkeys(("attention", *REASONS, *STATUSES, "frozen")))
 """What `show=` may be."""
 _PARAMETERS = ("search", "show", "target", "after", "before", "limit", "ids")
 
-_indexes: WeakKeyDictionary[Census, pa.Table] = WeakKeyDictionary()
+
+class _Place(NamedTuple):
+    """Where a key comes in the list."""
+
+    level: int
+    """The index of its gravest reason in REASONS; past their end if it has none."""
+    key: str
+    target: str
+    partition: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.partition}:{self.target}:{self.key}"
+
+    @property
+    def cursor(self) -> str:
+        return f"{self.level}:{self.id}"
+
+    @classmethod
+    def parse(cls, cursor: str) -> "_Place":
+        if not (parts := re.fullmatch("([0-9]{1,2}):([0-9]{1,9}):([^:]*):(.*)", cursor, re.DOTALL)):
+            raise Refusal(HTTPStatus.BAD_REQUEST, "after and before take the next and previous of an answer")
+        return cls(int(parts[1]), parts[4], parts[3], int(parts[2]))
 
 
 def sensors(monitor: Monitor, query: Query) -> Json:
@@ -47,7 +64,8 @@ def sensors(monitor: Monitor, query: Query) -> Json:
             problem = reply.body.get("error", "it serves another fleet; check its http.url")
             workers.append({"url": reply.url, "state": "unreachable", "problem": problem, "counted": False})
 
-    listed = sorted((sensor for part in parts for sensor in part["sensors"]), key=lambda each: each["order"])
+    listed = [sensor for part in parts for sensor in part["sensors"]]
+    listed.sort(key=lambda sensor: _Place.parse(sensor["cursor"]))
     page = listed[-page_size(query) :] if "before" in query else listed[: page_size(query)]
     counts: Counter[str] = Counter()
     for part in parts:
@@ -84,43 +102,17 @@ def _answer(
         "counts": counts,
         "matches": matches,
         "skipped": skipped,
-        "previous": page[0]["order"] if page and skipped else None,
-        "next": page[-1]["order"] if page and skipped + len(page) < matches else None,
+        "previous": page[0]["cursor"] if page and skipped else None,
+        "next": page[-1]["cursor"] if page and skipped + len(page) < matches else None,
         "sensors": page,
     }
 
 
 def _own_sensors(monitor: Monitor, query: Query) -> Json:
-    import pyarrow.compute as pc  # It works on a million names without holding up the loop.
-
     census, store = monitor.census, monitor.store
     target = chosen_target(monitor, query) if query.get("target") else None
     chunks = [chunk for share in census.shares.values() for chunk in share.listed]
-    if (index := _indexes.get(census)) is None:
-        index = _indexes[census] = _index(chunks)
-
-    if "ids" in query:
-        found = window = index.filter(pc.is_in(index["id"], _ids(query["ids"])))
-    else:
-        found = window = index.filter(_wanted(chunks, query.get("show", ""), target))
-        if query.get("search"):
-            found = window = found.filter(pc.match_substring(found["key"], query["search"], ignore_case=True))
-        if "before" in query:
-            window = found.filter(pc.less(found["order"], query["before"]))
-        elif "after" in query:
-            window = found.filter(pc.greater(found["order"], query["after"]))
-    page = window
-    if len(window) > page_size(query):
-        direction = "descending" if "before" in query else "ascending"
-        page = window.take(pc.select_k_unstable(window, page_size(query), [("order", direction)]))
-    skipped = len(window) - len(page) if "before" in query else len(found) - len(window)
-
-    starts = list(accumulate((len(chunk.keys) for chunk in chunks), initial=0))
-    listed = []
-    for entry in page.sort_by("order").to_pylist():
-        chunk = int(np.searchsorted(starts, entry["row"], "right")) - 1
-        (record,) = chunks[chunk].records([entry["row"] - starts[chunk]])
-        listed.append({**record, "id": entry["id"], "order": entry["order"], "worker": monitor.url})
+    page, matches, skipped = _page([each for each in chunks if target in (None, each.table.target)], query)
 
     keys = census.counts(target)
     counts = {**keys.statuses, **keys.reasons, "attention": keys.in_need, "frozen": keys.frozen}
@@ -131,52 +123,71 @@ def _own_sensors(monitor: Monitor, query: Query) -> Json:
         "lag": sum(store.lag.values()),
     }
     worker = {**condition(monitor), "census_age": monitor.wall_clock() - census.moment.wall_time}
-    return _answer(monitor, [worker], counts, listed, len(found), skipped)
+    listed = [{**sensor, "worker": monitor.url} for sensor in page]
+    return _answer(monitor, [worker], counts, listed, matches, skipped)
 
 
-def _index(chunks: list[Sensors]) -> pa.Table:
-    """Each key's name, its `id` in the fleet, its place in the `order`, and its `row` in the chunks."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    letters = pa.array([chr(ord("a") + level) for level in range(len(REASONS) + 1)])
-    keys, ids, orders = [], [], []
+def _page(chunks: list[Sensors], query: Query) -> tuple[list[Json], int, int]:
+    """The page that the query asks for, how many keys match, and how many of those come before the page."""
+    size, backwards = page_size(query), "before" in query
+    nearest = heapq.nlargest if backwards else heapq.nsmallest
+    cursor = _Place.parse(text) if (text := query.get("before", query.get("after"))) is not None else None
+    show, ids = _filter(query), _ids(query)
+    candidates: list[tuple[_Place, Sensors, int]] = []
+    matches = earlier = 0
     for chunk in chunks:
-        gravest = np.argmax(
-            [*(chunk.columns[reason] for reason in REASONS), np.ones(len(chunk.keys), bool)], 0
+        rows = _matching_rows(chunk, show, query.get("search", ""), ids)
+        matches += len(rows)
+        target, partition = chunk.table.target, chunk.table.partition
+        names = np.array(chunk.keys, object)[rows]
+        levels = np.argmax(
+            [*(chunk.columns[reason][rows] for reason in REASONS), np.ones(len(rows), bool)], 0
         )
-        keys.append(pa.array(chunk.keys, pa.string()))
-        ids.append(
-            pc.binary_join_element_wise(keys[-1], f"{chunk.table.target}:{chunk.table.partition}", " ")
-        )
-        orders.append(pc.binary_join_element_wise(letters.take(gravest), ids[-1], ""))
-    texts = {"key": keys, "id": ids, "order": orders}
-    columns = {name: pa.chunked_array(parts, pa.string()) for name, parts in texts.items()}
-    return pa.table({**columns, "row": np.arange(sum(map(len, keys)))})
+        if cursor:
+            # The cursor's own key is on neither page, so it is counted with the side that is left out.
+            own, theirs = (target, partition), (cursor.target, cursor.partition)
+            by_name = (
+                names >= cursor.key if own > theirs or (own == theirs and backwards) else names > cursor.key
+            )
+            later = (levels > cursor.level) | ((levels == cursor.level) & by_name)
+            earlier += len(rows) - int(np.count_nonzero(later))
+            rows, names, levels = (column[later != backwards] for column in (rows, names, levels))
+        best = nearest(size, zip(levels.tolist(), names.tolist(), rows.tolist(), strict=True))
+        candidates += [(_Place(level, key, target, partition), chunk, row) for level, key, row in best]
+    page = [
+        {**chunk.records([row])[0], "id": place.id, "cursor": place.cursor}
+        for place, chunk, row in sorted(nearest(size, candidates, key=itemgetter(0)), key=itemgetter(0))
+    ]
+    return page, matches, earlier - len(page) if backwards else earlier
 
 
-def _wanted(chunks: list[Sensors], show: str, target: str | None) -> Any:
-    """Whether each key of the chunks passes the filter."""
+def _matching_rows(chunk: Sensors, show: str, search: str, ids: set[str] | None) -> Integers:
+    columns = chunk.columns
+    if not show:
+        wanted = np.ones(len(chunk.keys), bool)
+    elif show == "attention":
+        wanted = np.any([columns[reason] for reason in REASONS], axis=0)
+    else:
+        wanted = columns[show] if show in columns else columns["status"] == STATUSES.index(show)
+    if part := search.strip().casefold():
+        wanted = wanted & np.array([part in key.casefold() for key in chunk.keys], bool)
+    if ids is not None:
+        prefix = _Place(0, "", chunk.table.target, chunk.table.partition).id
+        keys = {each.removeprefix(prefix) for each in ids if each.startswith(prefix)}
+        wanted = wanted & np.array(list(map(keys.__contains__, chunk.keys)), bool)
+    return np.flatnonzero(wanted)
+
+
+def _filter(query: Query) -> str:
+    show = query.get("show", "")
     if show and show not in FILTERS:
         raise Refusal(HTTPStatus.BAD_REQUEST, f"show must be one of {', '.join(FILTERS)}")
-
-    def passes(chunk: Sensors) -> Any:
-        if target not in (None, chunk.table.target) or not show:
-            return np.full(len(chunk.keys), target in (None, chunk.table.target))
-        if show == "attention":
-            return np.any([chunk.columns[reason] for reason in REASONS], axis=0)
-        return (
-            chunk.columns[show] if show in chunk.columns else chunk.columns["status"] == STATUSES.index(show)
-        )
-
-    return np.concatenate([np.zeros(0, bool), *map(passes, chunks)])
+    return show
 
 
-def _ids(text: str) -> pa.Array:
-    import pyarrow as pa
-
+def _ids(query: Query) -> set[str] | None:
     try:
-        return pa.array(msgspec.json.decode(text, type=list[str]), pa.string())
+        return msgspec.json.decode(query["ids"], type=set[str]) if "ids" in query else None
     except msgspec.DecodeError:
         raise Refusal(
             HTTPStatus.BAD_REQUEST, "ids must be a JSON list of the ids of an earlier answer"

@@ -16,7 +16,7 @@ from streamer.model.results import Floats
 _SMALLEST = 1e-200
 _MOST_TICKS = 6
 _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400)
-_TIME_FORMS = ((30, "%H:%M:%S"), (3600, "%H:%M"), (43200, "%d %b %H:%M"), (86400, "%d %b"))
+_TIME_FORMS = ((30, "%H:%M:%S"), (10800, "%H:%M"), (43200, "%d %b %H:%M"), (86400, "%d %b"))
 LAST_DATE = 2.5e11
 """Epoch seconds, a little short of the year 10000."""
 _TRIMMED = 0.05

@@ -35,7 +35,7 @@ class OtherWorkers:
     def __init__(self) -> None:
         self._urls: Sequence[str] = ()
         self._problem: str | None = None
-        self._listed = -math.inf
+        self._listed = self._deadline = -math.inf
         self._listing = threading.Lock()
 
     def ask(
@@ -67,8 +67,9 @@ class OtherWorkers:
                 self._listing.release()
 
         if time.monotonic() - self._listed > _LIST_LIFETIME and self._listing.acquire(blocking=False):
+            self._deadline = time.monotonic() + _PATIENCE
             threading.Thread(target=read, daemon=True).start()
-        if self._listing.acquire(timeout=_PATIENCE):
+        if self._listing.acquire(timeout=max(self._deadline - time.monotonic(), 0.01)):
             self._listing.release()
         else:
             self._problem = self._problem or "the broker is slow to answer"

@@ -74,6 +74,7 @@ def test_a_key_that_no_worker_has_is_said_to_be_unknown(served, path):
         ("keys", {"limit": "9" * 5000}, "from 1 to 1000"),
         ("keys", {"cursor": "-1"}, "cursor"),
         ("sensors", {"show": "broken"}, "show must be one of attention, stuck"),
+        ("sensors", {"after": "x"}, "next and previous"),
         ("sensors", {"ids": "[1"}, "ids must be a JSON list"),
         ("posterior", {"key": "a0", "target": "no2"}, "has no [targets]"),
     ],
@@ -125,6 +126,10 @@ def test_each_target_of_a_key_can_be_read_and_a_borrower_predicts_from_the_fleet
             each["target"] for each in get(f"{url}/api/history", key="yard-2", target="o3")["records"]
         } == {"o3"}
         assert get(f"{url}/api/sensors", target="o3", show="attention")["matches"] == 0
+        pages = [get(f"{url}/api/sensors", limit=3)]
+        while pages[-1]["next"]:
+            pages.append(get(f"{url}/api/sensors", limit=3, after=pages[-1]["next"]))
+        assert [each for page in pages for each in page["sensors"]] == get(f"{url}/api/sensors")["sensors"]
         assert "references are all 0. Check whether the reference is stuck" in get(url)
         assert "the targets are no2, o3" in get(f"{url}/api/pool", 400, target="co")["error"]
 

@@ -22,7 +22,9 @@ def test_the_page_covers_both_workers_and_never_looks_live_when_it_is_not(tmp_pa
     with Cluster() as cluster, chromium() as browser:
         create_topic(cluster.bootstrap, "site.in", 4)
         produce(cluster.bootstrap, "site.in", hourly_readings(range(-12, 0)))
-        config = write_config(tmp_path, cluster.bootstrap, "site", http={"stuck_after": "15s"})
+        config = write_config(
+            tmp_path, cluster.bootstrap, "site", kafka={"session_timeout": "6s"}, http={"stuck_after": "15s"}
+        )
         with Worker(config) as first, Worker(config) as second:
             url, other = (f"http://127.0.0.1:{worker.wait_ready().port}" for worker in (first, second))
 

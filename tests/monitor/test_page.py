@@ -179,7 +179,7 @@ def test_advice_fits_the_cause():
             key: re.search("<strong>(.*?)</strong>", get(url, key=key))[1]
             for key in ("noisy", "lost", "frozen")
         }
-    assert "more will not help" in advice["noisy"]
+    assert "more references will not help" in advice["noisy"]
     assert "no reference for a while" in advice["lost"]
     assert "state thaw" in advice["frozen"]
 

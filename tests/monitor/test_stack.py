@@ -20,7 +20,8 @@ HOURS = 600
 def history(hours, adaptive):
     """Hourly readings from years ago, of a fleet in which one sensor drifts and one falls silent.
 
-    The adaptive model follows a drift while it has references, so there they are years old. It also has a swap.
+    The adaptive model follows a drift while it has references, so there they are years old.
+    It is also given a swap.
     """
     random = np.random.default_rng(7)
     for hour in hours:
