@@ -32,11 +32,11 @@ class _Pace(NamedTuple):
     """The seconds that it may take at once."""
 
 
-_BUSY = _Pace(0.025, 0.002)
+_BUSY = _Pace(0.01, 0.002)
 _IDLE = _Pace(0.005, 0.010)
 _UNCOUNTED = _Pace(0.25, 0.010)
 """Until its first census, a restored partition's keys are missing from the page and the metrics."""
-_MOST_SAVED = 0.25
+_MOST_SAVED = 0.1
 """Seconds of unused allowance that may be kept."""
 _CENSUS_INTERVAL = 1.0
 _QUIET_CENSUS_INTERVAL = 3.0
