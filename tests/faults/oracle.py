@@ -52,7 +52,8 @@ def judge(bootstrap, config, *, commanded=False):
     committed = [each.value() for each in read_topic(bootstrap, f"{settings.name}.calibrations")]
     _same("calibration records", _by_key(committed), _by_key(calibrations))
     if settings.model.pool:
-        _check_pool(bootstrap, settings)
+        commands = _by_partition(read_topic(bootstrap, f"{settings.name}.commands")).values()
+        check_pool(settings, [[each.value() for each in own if each.key() != NEW_KEYS] for own in commands])
     rejects = read_json(bootstrap, f"{settings.name}.rejected")
     _same(
         "rejects",
@@ -159,18 +160,19 @@ def _check_routed(logs, readings, references, partitions):
     _same("routed references", routed_references, sent)
 
 
-def _check_pool(bootstrap, settings):
-    """Every partition was sent the same estimates, and no reference was sent to the pool twice."""
-    estimates, references = defaultdict(list), Counter()
-    for message in read_topic(bootstrap, f"{settings.name}.commands"):
-        command = None if message.key() == NEW_KEYS else decode_command(message.value())
-        if isinstance(command, PoolEstimate):
-            estimates[message.partition()].append(message.value())
-        elif isinstance(command, PoolSample):
-            references.update(row.tobytes() for row in read_rows(settings.spec, command.rows))
+def check_pool(settings, commands):
+    """Every partition was sent the same estimates, and no reference was sent to the pool twice.
+
+    `commands` has a list for each partition.
+    """
+    estimates, references = {}, Counter()
+    for number, own in enumerate(commands):
+        decoded = list(map(decode_command, own))
+        estimates[number] = [each for each in decoded if isinstance(each, PoolEstimate)]
+        for sample in (each for each in decoded if isinstance(each, PoolSample)):
+            references.update(row.tobytes() for row in read_rows(settings.spec, sample.rows))
     assert references and estimates[0], "the pool never came into play"
-    count = partition_count(bootstrap, f"{settings.name}.commands")
-    _same("estimates", estimates, dict.fromkeys(range(count), estimates[0]))
+    _same("estimates", estimates, dict.fromkeys(estimates, estimates[0]))
     _same("references for the pool", references, dict.fromkeys(references, 1))
 
 

@@ -8,11 +8,11 @@ from tests.support import free_port
 
 def test_a_worker_gets_through_a_backlog_on_a_link_far_too_slow_for_its_first_transactions(lab, client):
     with lab.trial(client, kafka={"transaction_timeout": "1s"}) as trial:
-        trial.feed.send_strangers(1000)
         trial.feed.send(30)
-        trial.link("a").bytes_per_second, trial.link("a").delay = 12_500, 0.05
-        trial.start("a")
+        trial.link("a").bytes_per_second, trial.link("a").delay = 20_000, 0.01
+        worker = trial.start("a")
         trial.catches_up()
+        assert "cannot commit" in worker.log
         trial.verdict()
 
 

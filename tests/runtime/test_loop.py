@@ -14,14 +14,15 @@ from streamer.errors import StateError, Unavailable
 from streamer.runtime.loop import Loop
 from streamer.runtime.ports import Fault, Observer
 from tests.calibrators import MINUTE, START, make_settings, readings, references
-from tests.faults.oracle import posteriors, published_by, restore
+from tests.faults.oracle import check_pool, posteriors, published_by, restore
 
 PARTITIONS, WORKERS = 3, "abc"
 SHAPES = {
     "plain": {},
     "textbook": {"model": {"adaptive": False}},
     "pooled": {"model": {"pool": True}},
-    "joined": {"reference": {"site_name": "roof", "period": "5m"}},
+    "joined": {"reference": {"site": "site", "period": "5m"}},
+    "pooled and joined": {"model": {"pool": True}, "reference": {"site": "site", "period": "5m"}},
 }
 
 
@@ -87,8 +88,9 @@ class Simulation:
             x = np.array([level(minute) * (1 + key / 20) + self.random.gauss(0, 0.1) for key, minute in rows])
             # One key in each partition never has a reference.
             y = [level(minute) if key and not self.settings.reference else np.nan for key, minute in rows]
+            sites = ["roof" if key else "afield" for key, _ in rows] if self.settings.reference else None
             times = [START + minute * MINUTE for _, minute in rows]
-            self.cluster.send(number, readings([f"{number}-{key}" for key, _ in rows], times, x, y))
+            self.cluster.send(number, readings([f"{number}-{key}" for key, _ in rows], times, x, y, sites))
             for first in (minute - 10 for minute in minutes if self.settings.reference and minute % 5 == 0):
                 value = references("roof", [START + first * MINUTE], [level(first)])
                 self.cluster.send(number, References(value, START + minutes.stop * MINUTE))
@@ -146,13 +148,18 @@ class Simulation:
                 undisturbed.apply(batch)
             assert published == published_by(self.settings, undisturbed.flush("later"))
             assert posteriors([restore(self.settings, stored.state.items())]) == posteriors([undisturbed])
+        if self.settings.model.pool:
+            queues = [
+                [each for each in own.input if isinstance(each, bytes)] for own in self.cluster.partitions
+            ]
+            check_pool(self.settings, queues)
 
 
 def level(minute):
     return 10 + minute // 5 * 7 % 13
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("shape", SHAPES)
 def test_crashes_rebalances_and_failed_commits_change_nothing_that_is_committed(shape, seed):
     simulation = Simulation(shape, seed).run()

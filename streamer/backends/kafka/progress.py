@@ -2,7 +2,7 @@
 
 They decide where a worker resumes. The group's offsets serve only for fencing and lag, since they can
 expire or be reset. The whole record, `PROGRESS`, is written when a worker takes the partition up. Every
-later transaction writes only `ADVANCE`, a few bytes that say how far it has come since.
+later transaction writes only `ADVANCE`, a few bytes with the offsets and the key count alone.
 """
 
 from collections.abc import Mapping
@@ -80,11 +80,11 @@ class Progress(msgspec.Struct):
             return None
         progress = cls.parse(whole)
         if advance is not None:
-            progress.keys, steps = decode(ADVANCE, advance, tuple[int, list[int]], msgspec.msgpack.decode)
-            if len(steps) != len(progress.positions):
+            progress.keys, offsets = decode(ADVANCE, advance, tuple[int, list[int]], msgspec.msgpack.decode)
+            if len(offsets) != len(progress.positions):
                 raise corrupt(ADVANCE, "it belongs to another progress record")
-            pairs = zip(progress.positions, steps, strict=True)
-            progress.positions = [(topic, number, offset + step) for (topic, number, offset), step in pairs]
+            pairs = zip(progress.positions, offsets, strict=True)
+            progress.positions = [(topic, number, offset) for (topic, number, _), offset in pairs]
         return progress
 
     @classmethod
@@ -111,8 +111,7 @@ class Progress(msgspec.Struct):
         return [self.record(), self.advance_record(self.offsets, self.keys)]
 
     def advance_record(self, offsets: Offsets, keys: int) -> Record:
-        steps = [offsets[place] - offset for place, offset in self.offsets.items()]
-        return seal(ADVANCE, msgspec.msgpack.encode((keys, steps)))
+        return seal(ADVANCE, msgspec.msgpack.encode((keys, [offsets[place] for place in self.offsets])))
 
 
 def _spell(value: object) -> str:

@@ -22,7 +22,7 @@ class TransactionalStore(Store[Receipt], Closing):
         self._outputs = Outputs(owned.settings, owned.topics)
         _ = self._outputs.encoder  # If the schema registry is down, wait for it before a restore.
         self._progress: dict[int, Progress] = {}
-        """The last whole progress record of each partition, from which its advances count."""
+        """The last whole progress record of each partition, which gives the order of its offsets."""
         self._timeout = owned.settings.kafka.transaction_timeout
         # Opening the writer settles any transaction that this worker left open, so it precedes a restore.
         self._writer = self._open_writer()
