@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from streamer.model.bank import Bank
 from streamer.model.results import Floats, Integers, Predictions
 
+COLUMNS = ("slots", "time", "x", "y", "kind", "y_std")
+
 
 @dataclass(frozen=True, slots=True)
 class Events:
@@ -44,8 +46,8 @@ class Events:
         (bounds, *pooled), (later_bounds, *later_pooled) = self.pools, later.pools
         pooled_x, weights = map(np.concatenate, zip(pooled, later_pooled, strict=True))
         pools = np.concatenate([bounds, bounds[-1] + later_bounds[1:]]), pooled_x, weights
-        columns = map(np.concatenate, zip(self._columns, later._columns, strict=True))
-        return Events(*columns, pools=pools)  # type: ignore[misc]
+        columns = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in COLUMNS}
+        return Events(**columns, pools=pools)
 
     @property
     def joined(self) -> NDArray[np.bool_]:
@@ -56,14 +58,10 @@ class Events:
         sizes = bounds[rows + 1] - bounds[rows]
         taken = np.concatenate([[0], np.cumsum(sizes)])
         members = np.repeat(bounds[rows] - taken[:-1], sizes) + np.arange(taken[-1])
-        columns = (column.take(rows, axis=0) for column in self._columns)
-        return Events(*columns, pools=(taken, pooled_x[members], weights[members]))  # type: ignore[misc]
+        columns = {name: getattr(self, name).take(rows, axis=0) for name in COLUMNS}
+        return Events(**columns, pools=(taken, pooled_x[members], weights[members]))
 
     def step(self, bank: Bank, y: Floats | None = None) -> Predictions:
         """Predict each event and then learn it, with its own reference or with `y` in its place."""
         y = self.y if y is None else y
         return bank.step(self.slots, self.time, self.x, y, self.pools, kind=self.kind, y_std=self.y_std)
-
-    @property
-    def _columns(self) -> tuple[NDArray[np.generic], ...]:
-        return self.slots, self.time, self.x, self.y, self.kind, self.y_std

@@ -24,7 +24,7 @@ def fleet_charts(assessment: Assessment) -> Iterator[Chart]:
     if len(slots) < 5:
         return
     coverage = np.full(len(calibrated.n), np.nan)
-    coverage[slots] = [100 * assessment.held_out.of(slot)["coverage"] for slot in slots]
+    coverage[slots] = [100 * assessment.held_out.of(slot)["coverage"] for slot in slots.tolist()]
     error = f"RMS error of {target_name(assessment)}"
     panels: list[tuple[str, str, float | None, dict[str, Floats]]] = [
         ("Error", error, 0, {"calibrated": calibrated.rmse, "no sensor": no_sensor.rmse}),
@@ -34,13 +34,14 @@ def fleet_charts(assessment: Assessment) -> Iterator[Chart]:
     ]
     keys = Axis("keys, in rising order", 0, len(slots) + 1)
     shown = np.unique(np.linspace(0, len(slots) - 1, 500).round()).astype(np.int64)
+    ranks = shown.astype(np.float64) + 1
     for title, label, ideal, series in panels:
         ranked = {name: np.sort(values[slots])[shown] for name, values in series.items()}
         chart = Chart(title, keys, axis_for(label, np.array([ideal], np.float64), *ranked.values()))
         chart.line(np.array([keys.low, keys.high]), np.array([ideal, ideal], np.float64), "ideal")
         for name, values in ranked.items():
-            chart.dots(shown + 1.0, values, name.replace(" ", "-"), name if len(ranked) > 1 else "")
-            chart.mark_off_scale(shown + 1.0, values)
+            chart.dots(ranks, values, name.replace(" ", "-"), name if len(ranked) > 1 else "")
+            chart.mark_off_scale(ranks, values)
         yield chart
 
 
@@ -65,7 +66,8 @@ def key_charts(
         yield chart
     if (abs(points["correction"]) > 0).any():
         chart = Chart("Correction", clock, axis_for(f"added to the curve ({target})", points["correction"]))
-        chart.line(*_with_gaps(position, points["correction"]), style="calibrated")  # type: ignore[misc]
+        x, correction = _with_gaps(position, points["correction"])
+        chart.line(x, correction, "calibrated")
         chart.mark_off_scale(position, points["correction"])
         yield chart
     if len(spec.features) == 1 and len(sample) and np.isfinite(posterior.mean).all():
@@ -134,7 +136,8 @@ def _errors(clock: Axis, position: Floats, points: Rows, target: str) -> Chart:
     warm = points["status"][judged] != WARMING_UP
     chart = Chart("Reference less calibrated value", clock, axis_for(target, error, lower[warm], upper[warm]))
     chart.shape = "strip"
-    chart.band(*_with_gaps(position[judged], lower, upper), style="interval")  # type: ignore[misc]
+    x, lower, upper = _with_gaps(position[judged], lower, upper)
+    chart.band(x, lower, upper, "interval")
     chart.dots(position, error, "reference")
     chart.mark_off_scale(position, error)
     for status in FLAGGED:

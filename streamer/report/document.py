@@ -1,6 +1,7 @@
 """Writes assessments up as one HTML file, which needs no network and no other file."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -13,7 +14,7 @@ import numpy as np
 from streamer.errors import StreamerError
 from streamer.model.results import STATUSES, Integers, Records
 from streamer.report import charts
-from streamer.report.assessment import Assessment
+from streamer.report.assessment import Assessment, Span
 from streamer.report.problems import Rejections, date, key_problems
 from streamer.report.scores import age_label, number
 from streamer.report.trace import Trace, follow
@@ -97,7 +98,7 @@ def _contents(section: Section) -> dict[str, Any]:
     }
 
 
-def _span(span: Any, slot: int) -> dict[str, Any]:
+def _span(span: Span, slot: int) -> dict[str, Any]:
     return {"count": int(span.count[slot]), "first": span.first[slot], "last": span.last[slot]}
 
 
@@ -137,5 +138,5 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "date": date, "age_label": age_label}
-    environment.tests["finite"] = np.isfinite
+    environment.tests["finite"] = math.isfinite
     return environment.get_template("templates/page.html")

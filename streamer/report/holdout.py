@@ -60,4 +60,4 @@ def points_of(events: Events, joined: NDArray[np.bool_], predictions: Prediction
 
 def scored(points: Rows) -> Rows:
     """The points that have a held-out reference, and a value to compare with it."""
-    return points[np.isfinite(points["held_out"] - points["y"])]
+    return points.compress(np.isfinite(points["held_out"] - points["y"]))

@@ -132,7 +132,7 @@ class Chart:
 
     def _place(self, x: Floats, y: Floats) -> NDArray[np.int64]:
         shares = np.column_stack([self.x.share(x), 1 - self.y.share(y)])
-        return np.rint(SIZE * shares.clip(-9, 10)).astype(np.int64)
+        return np.asarray(np.rint(SIZE * shares.clip(-9, 10)), np.int64)
 
 
 def _path(places: NDArray[np.int64]) -> str:

@@ -68,9 +68,9 @@ def _extremes(columns: list[Floats], bin_size: int) -> NDArray[np.bool_]:
     if bin_size <= 2:
         return np.ones(count, np.bool_)
     starts = np.arange(0, count, bin_size)
-    bins = np.full((len(columns), len(starts) * bin_size), np.nan)
-    bins[:, :count] = columns
-    bins = bins.reshape(len(columns), -1, bin_size)
+    padded = np.full((len(columns), len(starts) * bin_size), np.nan)
+    padded[:, :count] = columns
+    bins = padded.reshape(len(columns), -1, bin_size)
     kept = np.zeros(count, np.bool_)
     for signed in (bins, -bins):
         kept[starts + np.where(np.isnan(signed), np.inf, signed).argmin(axis=2)] = True

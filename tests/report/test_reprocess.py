@@ -122,6 +122,23 @@ def test_a_swapped_sensor_has_its_own_curve_on_each_side_of_the_change(folder):
     assert "disputed" not in {line["status"] for line in lines}
 
 
+def test_a_stuck_sensor_is_marked_from_its_first_repeat_on(folder):
+    table = network(keys=1)
+    table["raw"][400:460] = table["raw"][400]
+    stuck = slice(401, 460)
+    lines = run(folder, blanked(table, slice(380, 480)))
+    assert [row for row, line in enumerate(lines) if line["status"] == "stuck"][:59] == list(range(401, 460))
+    assert coverage(lines, table["y"], stuck) > 0.9
+
+
+def test_a_line_without_noise_is_given_back(folder):
+    table = network(keys=1, days=3)
+    table["y"] = 1e6 + 2 * table["raw"] - table["temp"]
+    np.testing.assert_allclose(
+        column(run(folder, blanked(table, slice(20, 50))), "mean"), table["y"], atol=1e-4, rtol=0
+    )
+
+
 def load_cell(rows):
     """From rows of day, load, gain, offset and kind."""
     random = np.random.default_rng(0)

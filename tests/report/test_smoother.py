@@ -63,8 +63,8 @@ def test_the_recursions_give_the_gaussian_process_posterior_of_readings_and_of_t
 
 
 @pytest.mark.parametrize("size", [1, 24])
-def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scales_describe(size):
-    """The kernel is written here from the equations of docs/model.md. With `drift` given, the walk is even."""
+def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scales_describe(monkeypatch, size):
+    """The kernel is written from the equations of docs/model.md. With `drift` given, the walk is even."""
     table = network(keys=1, days=20)
     table = blanked(table, (day_of(table) < 2) | ((day_of(table) > 8) & (day_of(table) < 15)))
     time, x = table["time"].astype(float), np.column_stack([table["raw"], table["temp"]])
@@ -72,10 +72,12 @@ def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scale
     events = Events.of(bank.slots_of(["a"] * len(table)), 1000 * time, x, table["y"].copy())
     groups, averaging = groups_of(len(table), size)
     smoother = Smoother(bank.posteriors)
-    stretch = smoother.review(events, events.step(bank), groups)
+    stretch = smoother.lives.review(events, events.step(bank), groups)
+    # The interval of a mean is widened by what the data show, which is no part of the process.
+    monkeypatch.setattr(smoother.lives.squared_mean_residual, "of", lambda slots: np.nan)
     ((_, _, predictions),) = smoother.smooth([stretch])
 
-    (key,), constants = smoother._rows(stretch), Constants()
+    (key,), constants = smoother.lives.rows(stretch), Constants()
     scales, noise = key["scales"], key["scales"]["noise"]
     deviation = x - key["centres"] - key["term_mean"][1:]
     standard = deviation / np.sqrt(key["term_variance"][1:])
@@ -98,7 +100,7 @@ def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scale
     centre, white = np.nanmean(table["y"]), noise * white * amplitude**2
     mean, variance = posterior(kernel, table["y"] - centre, white, averaging)
 
-    assert stretch.believed.sum() == np.isfinite(table["y"]).sum()
+    assert stretch.verdicts.believed.sum() == np.isfinite(table["y"]).sum()
     np.testing.assert_allclose(predictions.mean, centre + mean, atol=1e-3)
     # Near a reference the interval has another learned scale. The Student-t has 50 degrees of freedom.
     far = averaging @ (abs(day_of(table) - 11.5) < 2.5) > 0.99

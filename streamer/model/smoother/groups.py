@@ -40,6 +40,11 @@ class Groups(NamedTuple):
     """How many independent draws of the noise each group's mean is over."""
 
     @property
+    def are_means(self) -> bool:
+        """Whether any group has more than one reading."""
+        return len(self.starts) < len(self.members)
+
+    @property
     def sizes(self) -> Integers:
         return np.diff(self.starts, append=len(self.members))
 
@@ -62,17 +67,20 @@ class Groups(NamedTuple):
         return weights
 
     def mean(self, column: Floats) -> Floats:
+        """Over each group's readings."""
         values = column[self.members]
-        return (
-            values if len(values) == len(self.starts) else np.add.reduceat(values, self.starts) / self.sizes
-        )
+        return np.add.reduceat(values, self.starts) / self.sizes if self.are_means else values
+
+    def total(self, column: Floats) -> Floats:
+        """Over each group's readings and the joined references among them."""
+        return np.add.reduceat(column, np.r_[0, self.last[:-1] + 1])
 
     def worst(self, status: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        if len(self.members) == len(self.starts):
+        if not self.are_means:
             return status[self.members]
         return _BY_SEVERITY[np.maximum.reduceat(_SEVERITY[status[self.members]], self.starts)]
 
     def averaged(self, predictions: Predictions) -> Predictions:
-        """The groups' means. Nothing is known of how the errors are correlated, so the interval allows the worst."""
+        """The groups' means, with intervals that hold however the errors are correlated."""
         figures = {name: self.mean(getattr(predictions, name)) for name in _AVERAGED}
         return replace(predictions.take(self.last), **figures, status=self.worst(predictions.status))  # type: ignore[arg-type]

@@ -1,19 +1,79 @@
 """What hindsight makes of the filter's verdicts: which references to believe, and where the curve jumped."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.model.compiled import helper, kernel
-from streamer.model.layout import Model
-from streamer.model.results import CALIBRATION, CHANGED, DISPUTED, OUTLIER, STUCK, TARE, Floats, Integers
+from streamer.model.events import Events
+from streamer.model.layout import Model, Shapes
+from streamer.model.results import (
+    CALIBRATION,
+    CHANGED,
+    DISPUTED,
+    OK,
+    OUTLIER,
+    STUCK,
+    TARE,
+    Floats,
+    Integers,
+    Predictions,
+)
 
 Flags = NDArray[np.bool_]
 Codes = NDArray[np.uint8]
 
 OFFSET, SLOPES = range(2)
 """The columns of a jump: the variance that it adds to each, in the units of y."""
+
+
+class Verdicts(NamedTuple):
+    """A row for each event."""
+
+    status: Codes
+    believed: Flags
+    """Whether it has a reference to learn."""
+    jumps: Floats
+    """Of the curve, between the believed reference before it and its own."""
+
+
+def judge(shapes: Shapes, events: Events, time: Floats, teaches: Flags, filtered: Predictions) -> Verdicts:
+    """Times are in seconds. An event `teaches` if it has a reference that is not a check."""
+    count, rows = len(events), np.flatnonzero(teaches)
+    status = _stuck_from_the_start(events, filtered.status)
+    believed, jumps = np.zeros(len(rows), np.bool_), np.zeros((len(rows), 2))
+    since = np.empty(len(rows), np.int64)
+    slots, kind, error = events.slots[rows], events.kind[rows], (events.y - filtered.mean)[rows]
+    _review(shapes.work["model"].copy(), slots, time[rows], kind, status[rows], error, believed, jumps, since)
+
+    # What was in dispute before a change is in dispute no more.
+    changes = status[rows] == CHANGED
+    begins, ends = (np.bincount(each, minlength=count) for each in (rows[since[changes]], rows[changes]))
+    status[(np.cumsum(begins - ends) > 0) & np.isin(status, (OUTLIER, DISPUTED))] = OK
+
+    verdicts = Verdicts(status, np.zeros(count, np.bool_), np.zeros((count, 2)))
+    verdicts.believed[rows], verdicts.jumps[rows] = believed, jumps
+    return verdicts
+
+
+def _stuck_from_the_start(events: Events, status: Codes) -> Codes:
+    """The filter knows that a feature is stuck only after many repeats. Hindsight marks those too."""
+    status, stuck = status.copy(), status == STUCK
+    noticed = np.flatnonzero(stuck[1:] & ~stuck[:-1]) + 1
+    if len(noticed):
+        readings = np.flatnonzero(~events.joined)
+        new_key = np.diff(events.slots[readings], prepend=-1) != 0
+        moved = np.zeros(events.x.shape, np.bool_)
+        moved[readings] = (np.diff(events.x[readings], axis=0, prepend=np.nan) != 0) | new_key[:, None]
+        last_move = np.maximum.accumulate(np.where(moved, np.arange(len(events))[:, None], 0))
+        # A feature that never moved is not the one that stuck.
+        first_of_key = readings[np.searchsorted(events.slots[readings], events.slots[noticed])][:, None]
+        began = np.where(last_move[noticed] > first_of_key, last_move[noticed], noticed[:, None]).min(axis=1)
+        for start, stop in zip(began.tolist(), noticed.tolist(), strict=True):
+            status[start + 1 : stop] = STUCK
+    return status
 
 
 @helper
@@ -35,6 +95,7 @@ def _first_after_change(model: Model, slots: Integers, time: Floats, status: Cod
     return first
 
 
+@kernel
 def _review(
     models: NDArray[np.void], slots: Integers, time: Floats, kind: Codes, status: Codes, error: Floats,
     believed: Flags, jumps: Floats, since: Integers,
@@ -67,6 +128,3 @@ def _review(
             if not math.isnan(error[each]):
                 jumps[first, OFFSET] = max(jumps[first, OFFSET], error[each] ** 2)
         jumps[first, SLOPES] = 0.0 if kind[index] == TARE else jumps[first, OFFSET]
-
-
-review = kernel(_review, nogil=True)

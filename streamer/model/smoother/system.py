@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamer.model.adaptive import filter
 from streamer.model.adaptive.forecast import dof_of
@@ -56,10 +57,17 @@ class Extras(NamedTuple):
     """σ², as the filter has learned it for this distance from a reference."""
     passing: Floats
     """The variance of the fast offset that no reference could have foretold."""
+    slow: Floats
+    """The variance of the offset and the gain that last days."""
     doubt: Floats
     """For lying outside what was learned, in the units of y."""
     dof: Floats
-    status: Any
+    status: NDArray[np.uint8]
+
+    @classmethod
+    def empty(cls, events: int) -> "Extras":
+        scale, passing, slow, doubt, dof = np.empty((5, events))
+        return cls(scale, passing, slow, doubt, dof, np.empty(events, np.uint8))
 
 
 @helper
@@ -143,6 +151,7 @@ def describer() -> Any:
             kept = math.exp(-nearest / own.fast_lifetime) if own.fast_lifetime > 0 and nearest >= 0 else 0.0
             extras.scale[event] = unit + kept * kept * (own.step_noise - own.noise)
             extras.passing[event] = point.loudness * filter.fast_variance(model, key) * (1 - kept * kept)
+            extras.slow[event] = filter.slow_exposure(work) * filter.slow_variance(model, key)
             extras.doubt[event] = point.doubt + point.unseen * own.target_variance
             extras.dof[event] = dof_of(model, key)
             stale = (

@@ -20,7 +20,7 @@ def period_means(points: Rows, period: Floats, names: tuple[str, ...]) -> Rows:
     count, slots = np.bincount(group), points["slot"][first]
     means = {name: np.bincount(group, points[name]) / count for name in names}
     complete = count >= _COMPLETE * _median_of_key(slots, count)
-    return rows_from(slot=slots, period=period[first], **means)[complete]
+    return rows_from(slot=slots, period=period[first], **means).compress(complete)
 
 
 def completeness(readings: Rows, periods: Periods, keys: int) -> tuple[Floats, Floats]:

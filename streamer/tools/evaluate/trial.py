@@ -14,6 +14,7 @@ from streamer.model.bank import Bank
 from streamer.model.results import CHECK
 from streamer.report.assessment import SERIES, Assessment
 from streamer.report.holdout import Holdout, points_of, scored
+from streamer.report.scores import Figures
 from streamer.settings import Settings
 from streamer.tools.evaluate.means import colocated, completeness, period_means, precision
 from streamer.tools.periods import Periods
@@ -118,10 +119,10 @@ class Trial:
         return assessment
 
     def _figures_of(self, assessment: Assessment) -> dict[str, Any]:
-        def described(tables: dict[str, Any], index: int, slot: int | None) -> dict[str, Any]:
+        def described(tables: dict[str, Figures], index: int, slot: int | None) -> dict[str, Any]:
             calibrated, raw, no_sensor = (tables[name].of(index, self._protocol.limit) for name in SERIES)
             coverage = assessment.held_out.of(slot)["coverage"]
-            return calibrated | {"coverage": coverage, "no_sensor_rmse": no_sensor["rmse"], "raw": raw}
+            return {**calibrated, "coverage": coverage, "no_sensor_rmse": no_sensor["rmse"], "raw": raw}
 
         of_fleet = {name: each.of_fleet() for name, each in assessment.agreement.items()}
         of_keys = {name: each.of_keys() for name, each in assessment.agreement.items()}

@@ -1,4 +1,4 @@
-"""The pool's share of `reprocess`: what the fleet knows, for readings with no later reference of their own."""
+"""The pool's share of `reprocess`: the fleet's help, for readings with no later reference of their own."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,11 @@ import numpy as np
 
 from streamer.formats.spool import Rows, Sorter, Spool, rows_from
 from streamer.model.bank import Bank
-from streamer.model.events import Events
+from streamer.model.events import COLUMNS, Events
 from streamer.model.results import WARMING_UP, Floats, Predictions
 from streamer.model.smoother import Stretch
 from streamer.model.spec import ModelSpec
 from streamer.tools.reprocess.results import FIGURES, Queue, as_predictions, as_rows
-
-_COLUMNS = ("slots", "time", "x", "y", "kind", "y_std")
 
 
 class Borrowing:
@@ -23,10 +21,10 @@ class Borrowing:
         by_time, results, ends = Sorter("time", "number"), Sorter("number"), [0]
         for stretch in stretches:
             ends.append(ends[-1] + len(stretch.events))
-            columns = {name: getattr(stretch.events, name) for name in _COLUMNS}
+            columns = {name: getattr(stretch.events, name) for name in COLUMNS}
             by_time.add(rows_from(number=np.arange(*ends[-2:]), **columns))
         for rows in by_time:
-            events = Events.of(*(np.ascontiguousarray(rows[name]) for name in _COLUMNS))  # type: ignore[arg-type]
+            events = Events.of(*(np.ascontiguousarray(rows[name]) for name in COLUMNS))
             results.add(as_rows(events.step(self._bank), number=rows["number"]))
         self._replayed: Spool[Rows] = Spool()
         queue = Queue(results, "number")

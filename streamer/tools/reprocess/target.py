@@ -56,7 +56,7 @@ class Target:
         results = Sorter("time", "slot") if self._periods else Sorter("row")
         for number, stretch, predictions in smoother.smooth(stretches):
             if borrowing:
-                last_reference = smoother.last_reference_time(stretch.events.slots)
+                last_reference = 1000 * smoother.lives.last_reference_time[stretch.events.slots]
                 borrowing.improve(number, stretch, predictions, last_reference)
             labels = _labels(stretch, self._periods) if self._periods else {"row": row_numbers[number]}
             results.add(as_rows(predictions, **labels))
@@ -93,7 +93,7 @@ class Target:
         readings.sites = None if site is None else CodedKeys(list(self._sites), site)
         events, began = events_of(readings, slots, self.bank, self.join)
         if len(events) == len(readings):
-            return smoother.review(events, events.step(self.bank), self._groups(events))
+            return smoother.lives.review(events, events.step(self.bank), self._groups(events))
 
         # The filter meets a joined reference at the end of its period, as it does live. For the smoother
         # it stands at the middle one of its readings, which is the time that it tells of.
@@ -107,7 +107,7 @@ class Target:
         order = np.argsort(np.r_[np.arange(len(readings)), middle - 0.5], kind="stable")
         events = replace(events, time=np.r_[readings.time, readings.time[middle]]).take(order)
         filtered = replace(filtered.take(np.argsort(live)[order]), records=filtered.records)
-        return smoother.review(events, filtered, self._groups(events))
+        return smoother.lives.review(events, filtered, self._groups(events))
 
     def _groups(self, events: Events) -> Groups:
         members = np.flatnonzero(~events.joined)
