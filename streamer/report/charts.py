@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamer.formats.spool import Rows
 from streamer.model.results import STATUSES, WARMING_UP, Floats, Posterior, Records
@@ -109,12 +110,18 @@ def _with_gaps(x: Floats, *columns: Floats) -> list[Floats]:
     return [np.insert(column, gaps, np.nan) for column in (x, *columns)]
 
 
+def _settled(points: Rows) -> NDArray[np.bool_]:
+    """The points whose intervals an axis should hold. The first are vast, and would hide the rest."""
+    return np.asarray((points["status"] != WARMING_UP) & (np.arange(len(points)) >= len(points) // 8))
+
+
 def _series(clock: Axis, position: Floats, points: Rows, target: str, level: float) -> Chart:
     rows = ~points["joined"]
     readings = points[rows]
-    # The first intervals are vast, and would hide the rest.
-    warm = readings[readings["status"] != WARMING_UP]
-    scale = axis_for(target, points["y"], warm["published_lower"], warm["published_upper"], warm["published"])
+    warm = readings[_settled(readings)]
+    scale = axis_for(
+        target, points["y"], warm["published_lower"], warm["published_upper"], readings["published"]
+    )
     chart = Chart("Calibrated values and references", clock, scale, "wide")
     fields = (readings[name] for name in ("published", "published_lower", "published_upper"))
     x, mean, lower, upper = _with_gaps(position[rows], *fields)
@@ -133,7 +140,7 @@ def _errors(clock: Axis, position: Floats, points: Rows, target: str) -> Chart:
     judged = points["joined"] if points["joined"].any() else np.ones(len(points), np.bool_)
     edges = (points[name] - points["published"] for name in ("published_lower", "published_upper"))
     lower, upper = (edge[judged] for edge in edges)
-    warm = points["status"][judged] != WARMING_UP
+    warm = _settled(points[judged])
     chart = Chart("Reference less calibrated value", clock, axis_for(target, error, lower[warm], upper[warm]))
     chart.shape = "strip"
     x, lower, upper = _with_gaps(position[judged], lower, upper)

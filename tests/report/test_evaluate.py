@@ -218,3 +218,16 @@ def test_a_sensor_that_reports_daily_is_complete_and_one_with_a_gap_is_not(folde
 def test_what_cannot_be_evaluated_is_refused_with_its_cause(folder, change, options, message):
     write_csv(folder / "in.csv", change(network(keys=1)))
     assert message in command("evaluate", "c.toml", "in.csv", *options, status=2).stderr
+
+
+def test_with_a_pool_each_key_is_also_scored_as_if_it_never_had_a_reference(folder):
+    write_config(folder / "c.toml", "[model]\npool = true")
+    table = network(keys=5, days=8)
+    late, own = day_of(table) >= 5, table["key"] == "s3"
+    lines = command("replay", "c.toml", write_csv(folder / "blank.csv", blanked(table, late | own))).lines
+    (result,) = evaluate(folder, table, "--train", "5d", "--report", "report.html")
+    borrowed, error = result["never_referenced"], (column(lines, "mean") - table["y"])[late & own]
+    assert borrowed["keys"]["s3"]["rmse"] == pytest.approx(np.sqrt(np.mean(error**2)))
+    assert borrowed["fleet"]["n"] == result["fleet"]["n"]
+    assert f"an RMS error of {borrowed['fleet']['rmse']:#.4g}" in (folder / "report.html").read_text()
+    assert "if never referenced" in command("evaluate", "c.toml", "in.csv", "--train", "5d").stdout

@@ -24,7 +24,6 @@ def publish(
     mean = history["target_centre"][key] + estimates.mean[:-1]
     scale, white = groups.mean(extras.scale), groups.mean(system.noise) / groups.independent
     squared_scale = (np.maximum(estimates.variance[:-1], 0) + white) * scale
-    noise = (white + groups.mean(extras.passing) / groups.independent) * scale
     squared_scale = np.maximum(squared_scale, (spec.noise_variance or 0) / groups.independent)
     if groups.are_means:
         # Errors are often correlated for longer than the model has it, as the means with references show.
@@ -48,7 +47,7 @@ def publish(
         "correction": predictions.correction + mean - predictions.mean,
         "mean": mean,
         "variance": squared_scale * tails,
-        "model_variance": np.maximum(squared_scale - noise, 0) * tails,
+        "model_variance": np.maximum(squared_scale - white * scale, 0) * tails,
         "lower": mean - half_width,
         "upper": mean + half_width,
         "status": status,
