@@ -73,7 +73,8 @@ class Assessment:
         self._rows += len(points)
         self.points.add(points)
 
-    def median_r2(self, series: str) -> float:
+    def median_r2(self) -> float:
         """The typical key's. Pooled, even useless sensors get a high R² if their sites differ in level."""
-        r2 = self.agreement[series].of_keys().r2
-        return float(np.median(r2[np.isfinite(r2)])) if np.isfinite(r2).any() else np.nan
+        keys = self.agreement["held_out"].of_keys()
+        r2 = keys.r2[np.isfinite(keys.r2) & (keys.n > 2)]
+        return float(np.median(r2)) if len(r2) else np.nan

@@ -71,6 +71,7 @@ def _contents(section: Section) -> dict[str, Any]:
     rows = [
         {name: each.of(slot) for name, each in figures.items()}
         | {
+            "slot": slot,
             "key": assessment.keys[slot],
             "status": STATUSES[status],
             "problems": problems.get(slot, []),
@@ -91,7 +92,7 @@ def _contents(section: Section) -> dict[str, Any]:
         "references": int(assessment.references.count.sum()),
         "fleet": fleet | {"coverage": assessment.held_out.of()["coverage"]},
         "published": assessment.published.of(),
-        "median_r2": assessment.median_r2("held_out"),
+        "median_r2": assessment.median_r2(),
         "by_age": assessment.by_age.table(),
         "charts": list(charts.fleet_charts(assessment)),
         "rows": rows,

@@ -76,9 +76,11 @@ class Report(Observer):
         total, seen = np.zeros((2, len(assessment.keys)), np.int64)
         for _, references in self._batches[target]:
             np.add.at(total, references.slots, 1)
+        # It takes one reference more than the curve has terms to give an interval.
+        to_learn = np.maximum(total / 2, len(settings.spec.terms) + 1)
         for points, references in self._batches[target]:
             slots = references.slots
-            training = 2 * (seen[slots] + _earlier_of_same_key(slots)) < total[slots]
+            training = seen[slots] + _earlier_of_same_key(slots) < to_learn[slots]
             np.add.at(seen, slots, 1)
             referenced = ~np.isnan(points["y"])
             predictions = holdout.step(references, training)

@@ -52,7 +52,7 @@ def key_problems(assessment: Assessment) -> Iterator[tuple[int, str]]:
     calibrated, no_sensor = (assessment.agreement[name].of_keys() for name in ("held_out", "no_sensor"))
     useless = (calibrated.n >= _FEWEST_TO_JUDGE) & (calibrated.rmse > _USELESS * no_sensor.rmse)
     for slot in np.flatnonzero(useless).tolist():
-        yield slot, "It did little or no better than no sensor at all."
+        yield slot, "Held out, it did little or no better than no sensor at all."
 
 
 @np.errstate(all="ignore")

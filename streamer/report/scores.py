@@ -106,25 +106,27 @@ class Errors:
     """The errors of single references, and how many lay inside their intervals, in numbered groups."""
 
     def __init__(self, groups: int) -> None:
-        self._sums = np.zeros((4, groups))
+        self._sums = np.zeros((5, groups))
 
     def add(self, groups: Integers, points: NDArray[np.void], value: str) -> None:
         """`value` names the field to score; the interval is in the same name with _lower and _upper."""
         y = points["y"]
         error = points[value] - y
         covered = (points[f"{value}_lower"] <= y) & (y <= points[f"{value}_upper"])
-        for sums, column in zip(self._sums, (1, error, error**2, covered), strict=True):
+        has_interval = np.isfinite(points[f"{value}_lower"])
+        for sums, column in zip(self._sums, (1, error, error**2, has_interval, covered), strict=True):
             np.add.at(sums, groups, np.asarray(column, np.float64))
 
     @np.errstate(all="ignore")
     def of(self, group: int | None = None) -> dict[str, float]:
         """The figures of one group, or of all together."""
-        count, error, squared, covered = self._sums.sum(axis=1) if group is None else self._sums[:, group]
+        sums = self._sums.sum(axis=1) if group is None else self._sums[:, group]
+        count, error, squared, intervals, covered = sums
         return {
             "n": int(count),
             "rmse": float(np.sqrt(squared / count)),
             "bias": float(error / count),
-            "coverage": float(covered / count),
+            "coverage": float(covered / intervals),
         }
 
 

@@ -18,7 +18,7 @@ class Trace:
 
     def __init__(self, points: int, references: int, bins: int) -> None:
         self._bin_size = -(-points // bins)
-        self._sampled_share = 2 * bins / max(references, 1)
+        self._sampled_share = max(2 * bins, 200) / max(references, 1)
         self._random = np.random.default_rng(0)
         self._outline: list[Rows] = []
         self._sample: list[Rows] = []

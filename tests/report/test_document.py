@@ -94,7 +94,7 @@ def test_useless_sensors_fail_the_headlines_even_at_sites_of_different_levels(fo
     error, no_sensor, r2, _ = headlines(page)
     assert error > 0.9 * no_sensor
     assert r2 < 0.1
-    assert "s1 : It did little or no better than no sensor" in words(page)
+    assert "s1 : Held out, it did little or no better than no sensor" in words(page)
 
 
 def test_lost_rows_and_what_stopped_are_told(folder):

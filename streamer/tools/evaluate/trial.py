@@ -127,6 +127,6 @@ class Trial:
         of_fleet = {name: each.of_fleet() for name, each in assessment.agreement.items()}
         of_keys = {name: each.of_keys() for name, each in assessment.agreement.items()}
         return {
-            "fleet": described(of_fleet, 0, None) | {"median_r2": assessment.median_r2("held_out")},
+            "fleet": described(of_fleet, 0, None) | {"median_r2": assessment.median_r2()},
             "keys": {key: described(of_keys, slot, slot) for slot, key in enumerate(self.keys)},
         }
