@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from streamer.backends.store import await_workers
-from streamer.engine.checkpoint import REPLAYED, Record
+from streamer.engine.checkpoint import MODEL, REPLAYED, Record, stored_features, target_prefix
 from streamer.engine.effects import Effects
 from streamer.errors import ConfigurationError, StateError
 from streamer.formats.output import calibration_values
@@ -84,6 +84,11 @@ class SqliteStore:
     def named(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         query = "SELECT name, value FROM records WHERE name BETWEEN ? AND ?"
         return self.sql.execute(query, [prefix, prefix + b"\xff"])
+
+    def stored_features(self, targets: Iterable[str]) -> dict[str, list[str]]:
+        """The features of those of these targets that have a stored model."""
+        names = (target_prefix(target) + MODEL for target in targets)
+        return stored_features([[(name, self.get(name)) for name in names]])
 
     def history(self, keys: Collection[str]) -> Iterator[dict[str, Any]]:
         # A database of format 1 has no such table until something writes to it.

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
+from streamer.backends.mqtt.redelivery import Received
 from streamer.backends.mqtt.topics import Topics
 from streamer.settings import load_settings
 from tests.files import HEADER, command, csv_rows, write
@@ -147,7 +148,11 @@ def test_a_worker_outlives_its_broker_and_the_tools_work_beside_it(tmp_path, bro
         peer.publish([("sensors/spare/raw", {"x": 2})])
         assert peer.await_count("calibrated/spare", 1)[0]["mean"] == pytest.approx(7)
         assert "streamer_events_total" in worker.get("/metrics")
+        assert worker.get("/")
         assert psutil.Process(worker.process.pid).memory_info().rss < 300e6
+
+        other = write(tmp_path / "other.toml", config.read_text().replace("false", "true"))
+        assert "another model" in command("state", "set", other, tmp_path / "factory.csv", status=1).stderr
 
         command("state", "export", config, backup := tmp_path / "backup.jsonl")
         assert "stop it first" in command("state", "import", config, backup, "--overwrite", status=1).stderr
@@ -275,3 +280,34 @@ def test_the_how_to_works_as_written(tmp_path, broker, peer, monkeypatch):
     assert (first["status"], first["mean"]) == ("borrowed", pytest.approx(102))
     assert (calibrated["status"], calibrated["mean"]) == ("ok", pytest.approx(100, abs=0.1))
     assert (tare["mean"], tared["mean"]) == pytest.approx((2, 100), abs=0.1)
+
+
+def test_a_commit_that_fails_is_made_again_from_what_the_broker_still_holds(
+    tmp_path, broker, peer, monkeypatch
+):
+    config, rows = configure(tmp_path, broker), csv_rows(50, KEYS)
+    drain(config)
+    peer.publish(readings(rows))
+    stage, failures = Received.stage, [sqlite3.OperationalError("database or disk is full")] * 2
+
+    def stage_on_a_full_disk(*arguments):
+        stage(*arguments)
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(Received, "stage", stage_on_a_full_disk)
+    assert "disk is full" in drain(config).stderr
+    assert peer.await_count("calibrated/", 50) == replayed(config, rows)
+
+
+def test_a_steady_sensor_is_not_taken_for_a_redelivery_once_the_broker_has_lost_the_session(tmp_path, broker):
+    config = configure(tmp_path, broker, top="model.adaptive = false")
+    for expected in 5, 10:
+        log = drain(config).stderr
+        with Peer(broker, "site/#") as peer:
+            peer.publish([("sensors/a/raw", {"x": 1, "y": 2})] * 5)
+        drain(config)
+        assert counts(config) == {"a": expected}
+        broker.kill()
+        broker.start()
+    assert "lost this worker's session" in log

@@ -113,12 +113,13 @@ def test_a_mistake_is_rolled_back_and_both_are_recorded(tool, tmp_path, mistake)
     assert (prediction["mean"], prediction["calibration"]) == (pytest.approx(11, abs=0.2), len(history))
 
 
-def test_a_rollback_that_one_key_cannot_make_changes_no_key(tool):
+def test_a_rollback_that_a_named_key_cannot_make_changes_no_key(tool):
     feed("late", "late", "late", time=1_700_010_000, y=11)
     before = records("fleet.db")
     assert "'late' has no" in tool("rollback", "a", "late", "--to", "2023-11-15", status=1).stderr
     assert "2025-03-01T12:00:00Z" in tool("rollback", "a", "--to", "yesterday", status=2).stderr
     assert records("fleet.db") == before
+    assert "1 keys have no record" in tool("rollback", "--all", "--to", "2023-11-15").stderr
     first = tool("history", "a").lines[0]
     tool("rollback", "a", "--to-id", "1")
     assert tool("show", "a").lines[0]["mean"] == pytest.approx(first["mean"])

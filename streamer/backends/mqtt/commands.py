@@ -25,14 +25,14 @@ def run(settings: Settings, drain: bool) -> None:
     assert settings.mqtt
     path = Path(settings.mqtt.state)
     with SqliteStore(path, "worker", creates=True) as database, monitoring(settings) as monitor:
+        loop = Loop(monitor)
 
         @contextmanager
         def connect() -> Iterator[tuple[Gateway, Gateway]]:
-            with Gateway(settings, database, drain=drain) as gateway:
+            with Gateway(settings, database, loop.heartbeat, drain=drain) as gateway:
                 yield gateway, gateway
 
         monitor.history = partial(read_history, path)
-        loop = Loop(monitor)
         with stopped_by_signals(loop):
             log.info("%s keeps its state in %s; metrics and page at %s", settings.name, path, monitor.url)
             loop.serve(connect)

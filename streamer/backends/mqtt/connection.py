@@ -16,7 +16,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from streamer.errors import ConfigurationError, Unavailable
 from streamer.settings.mqtt import MqttSettings
 
-RECEIVE_MAXIMUM = 5000
+RECEIVE_MAXIMUM = 2000
 """How many messages the broker may send ahead of their acknowledgements, and so the size of a commit."""
 _SEND_MAXIMUM = 1000
 _SEND_MAXIMUM_311 = 20

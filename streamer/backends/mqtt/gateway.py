@@ -21,7 +21,7 @@ from streamer.backends.mqtt.outbox import Outbox, Outgoing
 from streamer.backends.mqtt.redelivery import Received
 from streamer.backends.mqtt.topics import Origin, Topics
 from streamer.backends.sqlite import SqliteStore
-from streamer.backends.store import load, with_stored_schema
+from streamer.backends.store import load
 from streamer.engine.commands import Tick
 from streamer.engine.effects import Effects
 from streamer.engine.partition import Partition, References
@@ -30,7 +30,8 @@ from streamer.formats.columns import Decoded
 from streamer.formats.decoding import decoder_for, settle_schema
 from streamer.formats.encode import reject_value
 from streamer.formats.output import calibration_values, encoder_for
-from streamer.runtime.ports import Delivery, Fault, Poll, Source, Status, Store
+from streamer.runtime.ports import Delivery, Fault, Heartbeat, Poll, Source, Status, Store
+from streamer.runtime.warm_up import warm_up_in_little_memory
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -51,16 +52,19 @@ class Receipt(NamedTuple):
 
 
 class Gateway(Source[Receipt], Store[Receipt]):
-    def __init__(self, settings: Settings, database: SqliteStore, *, drain: bool) -> None:
+    def __init__(
+        self, settings: Settings, database: SqliteStore, heartbeat: Heartbeat, *, drain: bool
+    ) -> None:
         assert settings.mqtt
         self._mqtt, self._topics = settings.mqtt, Topics(settings)
-        self._database, self._drain = database, drain
+        self._database, self._heartbeat, self._drain = database, heartbeat, drain
         self._outbox, self._received = Outbox(database.sql), Received(database.sql)
         self._connection: Connection | None = None
         self._connected = ExitStack()
         self._has_connected = False
         self._last_input = time.monotonic()
-        self._adopt(with_stored_schema(settings, database))
+        self._adopt(settings)
+        self._settle_schema([])
 
     def __enter__(self) -> Self:
         return self
@@ -79,20 +83,17 @@ class Gateway(Source[Receipt], Store[Receipt]):
         return {0: self._settings.lists is None}
 
     def restore(self, numbers: Collection[int]) -> dict[int, Partition]:
+        # The session comes first, so that the broker keeps what is published while the model is compiled.
+        with suppress(Unavailable):
+            self._receive()
+        warm_up_in_little_memory(self._settings, self._heartbeat)
         self._partition = load(self._settings, self._database, live=True)
         return {0: self._partition}
 
     def poll(self) -> Poll[Receipt] | None:
         if commands := self._database.take_commands():
             return Poll({0: list(map(Delivery, commands))}, Receipt())
-        try:
-            taken = self._receive()
-        except Unavailable:
-            # What was received and not acknowledged comes again on the next connection.
-            self._connection = None
-            self._connected.close()
-            raise
-        if not taken:
+        if not (taken := self._receive()):
             self._delete_confirmed()
             return (
                 Poll({0: [Delivery(Tick())]}, Receipt()) if self._partition.due(time.time() * 1000) else None
@@ -132,8 +133,17 @@ class Gateway(Source[Receipt], Store[Receipt]):
         return self._outbox.size > self._outbox.refused
 
     def _receive(self) -> list[Message]:
+        """The messages that have come and are not yet acknowledged."""
+        try:
+            return self._exchange(self._connection or self._connect())
+        except Unavailable:
+            # What was received and not acknowledged comes again on the next connection.
+            self._connection = None
+            self._connected.close()
+            raise
+
+    def _exchange(self, connection: Connection) -> list[Message]:
         """Exchange packets until the outbox is empty and no more input is at hand, or time is up."""
-        connection = self._connection or self._connect()
         received, size, started = connection.received, 0, time.monotonic()
         # The broker keeps QoS 1 within RECEIVE_MAXIMUM. These limits are for QoS 0 and for large messages.
         while len(received) <= RECEIVE_MAXIMUM and size < _BATCH_BYTES:
@@ -175,10 +185,10 @@ class Gateway(Source[Receipt], Store[Receipt]):
         self._encoder = encoder_for(settings)
 
     def _settle_schema(self, messages: Sequence[Message]) -> bool:
-        """Fix the lengths of lists, if a state tool has stored a model or these messages show them."""
+        """Fix the lengths of lists, if a stored model or these messages show them."""
         sample = [each.payload for each in messages if not self._origin(each).is_reference]
-        settings = with_stored_schema(self._settings, self._database)
-        if settled := settings if settings.lists is not None else settle_schema(settings, {}, lambda: sample):
+        stored = self._database.stored_features(self._settings.by_target)
+        if settled := settle_schema(self._settings, stored, lambda: sample):
             self._adopt(settled)
         return settled is not None
 

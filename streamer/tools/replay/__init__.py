@@ -36,9 +36,8 @@ def replay(
     references = list(read_references(reference, settings)) if reference else []
     with ExitStack() as stack:
         database = stack.enter_context(SqliteStore(state, "replay", creates=True)) if state else None
-        settings, batches = open_readings(
-            path, settings, stored_features(database.read()) if database else {}
-        )
+        stored = database.stored_features(settings.by_target) if database else {}
+        settings, batches = open_readings(path, settings, stored)
         summary, shifts = Summary(), ShiftCheck(settings)
         observers: list[Observer] = [summary, shifts] if references else [summary]
         for batch in references:

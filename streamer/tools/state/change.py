@@ -81,7 +81,9 @@ def _switch_learning(
     target: str | None,
 ) -> int:
     found = Whereabouts(store, keys, chosen_targets(settings, target))
-    require_known(keys or (), found.holders)
+    require_known(keys or (), found.traces)
+    if silent := [key for key in keys or () if key not in found.holders]:
+        raise StreamerError(f"the key {silent[0]!r} has no posterior until it sends a reading")
     orders = {
         number: [kind(part, target) for part in in_parts(own, _key_bytes)]
         for number in store.partitions()
@@ -109,17 +111,21 @@ def rollback(
         return record["time"] is None or record["time"] <= until
 
     targets = chosen_targets(settings, target)
-    keys = list(Whereabouts(store, None, targets).holders) if keys is None else keys
+    asked = set(Whereabouts(store, None, targets).holders if keys is None else keys)
     chosen = {
         (record["key"], record.get("target", "")): record
-        for record in store.history(set(keys))
+        for record in store.history(asked)
         if record.get("target", "") in targets and wanted(record)
     }
-    if lacking := sorted(set(keys) - {key for key, _ in chosen}):
+    if lacking := sorted(asked - {key for key, _ in chosen}):
         which = "by that time" if record_id is None else f"with the id {record_id}"
-        raise StreamerError(
-            f"the key {lacking[0]!r} has no calibration record {which}, so nothing was rolled back; "
-            '"streamer state history" shows its records'
+        if keys is not None or not chosen:
+            raise StreamerError(
+                f"the key {lacking[0]!r} has no calibration record {which}, so nothing was rolled back; "
+                '"streamer state history" shows its records'
+            )
+        log.warning(
+            "%d keys have no record %s, and stay as they are: %r, ...", len(lacking), which, lacking[0]
         )
     curves = defaultdict(list)
     for (key, name), record in chosen.items():

@@ -26,7 +26,11 @@ _COMMAND_BYTES = 300_000
 def carry_out(settings: Settings, store: StateStore, orders: Orders) -> None:
     """Returns once the commands have been obeyed and committed."""
     encoded = {number: list(map(encode_command, commands)) for number, commands in orders.items() if commands}
-    if encoded and not store.tell_workers(encoded):
+    if not encoded:
+        return
+    # Workers pass over a command that does not fit their model, so refuse another model here.
+    load(with_stored_schema(settings, store), store, min(encoded), only=(), mending=True)
+    if not store.tell_workers(encoded):
         store.write(obey(settings, store, {number: orders[number] for number in encoded}))
 
 
