@@ -55,16 +55,17 @@ class Outbox:
         for packet_id, refusal in connection.confirmed:
             self._settle(*self._in_flight.pop(packet_id), refusal)
         connection.confirmed.clear()
-        while len(self._in_flight) < min(connection.send_maximum, self.size - self.refused):
-            row, topic, payload, retain = self._next()
+        while len(self._in_flight) < min(connection.send_maximum, self.size - self.refused) and self._read():
+            row, topic, payload, retain = self._ready.popleft()
             self._in_flight[connection.publish(topic, payload, retain=bool(retain))] = row, topic
 
-    def _next(self) -> tuple[int, str, bytes, int]:
+    def _read(self) -> bool:
+        """Have the next rows ready, and say whether there are any."""
         if not self._ready:
             query = "SELECT id, topic, payload, retain FROM outbox WHERE id > ? ORDER BY id LIMIT ?"
             self._ready += self._sql.execute(query, [self._last_read, _READ_AT_ONCE])
-            self._last_read = self._ready[-1][0]
-        return self._ready.popleft()
+            self._last_read = self._ready[-1][0] if self._ready else self._last_read
+        return bool(self._ready)
 
     def _settle(self, row: int, topic: str, refusal: str | None) -> None:
         if refusal is None:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from streamer.backends.files import STDIN, FileSource, FileStore, read_ahead
 from streamer.backends.sqlite import SqliteStore
-from streamer.engine.checkpoint import stored_features
 from streamer.engine.partition import Partition
 from streamer.errors import ConfigurationError
 from streamer.formats.files import open_readings, read_references
