@@ -9,7 +9,6 @@ from streamer.formats import spool
 from tests.files import command
 from tests.report.fleets import (
     DAY,
-    HOUR,
     START,
     STATION,
     blanked,
@@ -59,6 +58,18 @@ def test_readings_before_and_between_colocations_are_calibrated_better_than_live
     assert min(coverage(lines, table["y"], rows) for rows in (before, gap)) > 0.9
     middle = lines[np.flatnonzero(day_of(table) == 80)[0]]
     assert middle["reference_age"] == 6 * DAY
+
+
+def test_frequent_references_do_not_flatten_the_curve_for_the_time_without_them(folder):
+    table = network(days=30, step=600, seed=1)
+    gap = between(table, 10, 20)
+    basis = np.column_stack([np.ones(len(table)), table["raw"], table["temp"]])
+    fitted = np.empty(len(table))
+    for key in "s1", "s2", "s3":
+        own = table["key"] == key
+        fitted[own] = basis[own] @ np.linalg.lstsq(basis[own & ~gap], table["y"][own & ~gap])[0]
+    least_squares = np.sqrt(np.mean((fitted - table["y"])[gap] ** 2))
+    assert rmse(run(folder, blanked(table, gap)), table["y"], gap) < 1.4 * least_squares
 
 
 def test_rows_may_come_in_any_order_and_keep_it(folder):
@@ -176,25 +187,25 @@ def test_a_load_cell_is_interpolated_between_its_visits_and_tares(folder):
 
 
 def test_means_have_intervals_that_hold_where_dividing_by_root_n_does_not(folder):
-    table = network(keys=8, days=30, step=600)
-    gap = between(table, 10, 20)
+    table = network(keys=8, days=60)
+    gap = between(table, 20, 40)
     given = blanked(table, gap)
-    means, readings = run(folder, given, "--average", "6h"), run(folder, given)
+    means, readings = run(folder, given, "--average", "24h"), run(folder, given)
 
     def by_period(values):
-        return values.reshape(-1, 36, 8).mean(axis=1).ravel()
+        return values.reshape(-1, 24, 8).mean(axis=1).ravel()
 
     truth, rows = by_period(table["y"]), by_period(gap) == 1
     assert [(line["key"], line["time"]) for line in means[7:9]] == [
         ("s8", 1000 * START),
-        ("s1", 1000 * (START + 6 * HOUR)),
+        ("s1", 1000 * (START + DAY)),
     ]
-    assert {line["input"]["readings"] for line in means} == {36}
+    assert {line["input"]["readings"] for line in means} == {24}
     np.testing.assert_allclose(column(means, "mean"), by_period(column(readings, "mean")))
     np.testing.assert_allclose(column(means, "y"), by_period(given["y"]))
     assert coverage(means, truth, rows) > 0.9
     half_width = by_period(column(readings, "upper") - column(readings, "mean"))
-    assert np.mean((abs(column(means, "mean") - truth) < half_width / 6)[rows]) < 0.7
+    assert np.mean((abs(column(means, "mean") - truth) < half_width / np.sqrt(24))[rows]) < 0.7
     assert np.mean(((column(means, "upper") - column(means, "mean")) / half_width)[rows]) < 0.9
 
 

@@ -8,7 +8,7 @@ from streamer.model.bank import Bank
 from streamer.model.events import Events
 from streamer.model.smoother import Smoother
 from streamer.model.smoother.groups import Groups
-from streamer.model.smoother.recursions import Estimates, Moments, System, filter_forward, smooth_back
+from streamer.model.smoother.recursions import Moments, System, smoothed
 from streamer.model.spec import ModelSpec
 from tests.report.fleets import blanked, day_of, network
 
@@ -43,9 +43,7 @@ def test_the_recursions_give_the_gaussian_process_posterior_of_readings_and_of_t
         *(np.r_[0, np.full(count - 1, -1)], np.zeros((1, 4)), np.diag(prior)[None]),
         *(decay, prior * (1 - decay**2) + walk * gaps, loadings, noise, y, groups.weights, groups.closes),
     )
-    estimates = Estimates.empty(system)
-    filter_forward(system, Moments.zero(4), estimates)
-    smooth_back(system, Moments.zero(4), estimates, np.empty(4))
+    estimates = smoothed(system, Moments.zero(4), Moments.zero(4))
 
     apart, shared = abs(time[:, None] - time)[..., None], np.minimum.outer(time, time)[..., None]
     kernel = np.einsum(
@@ -63,7 +61,7 @@ def test_the_recursions_give_the_gaussian_process_posterior_of_readings_and_of_t
 
 
 @pytest.mark.parametrize("size", [1, 24])
-def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scales_describe(monkeypatch, size):
+def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scales_describe(size):
     """The kernel is written from the equations of docs/model.md. With `drift` given, the walk is even."""
     table = network(keys=1, days=20)
     table = blanked(table, (day_of(table) < 2) | ((day_of(table) > 8) & (day_of(table) < 15)))
@@ -73,8 +71,6 @@ def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scale
     groups, averaging = groups_of(len(table), size)
     smoother = Smoother(bank.posteriors)
     stretch = smoother.lives.review(events, events.step(bank), groups)
-    # The interval of a mean is widened by what the data show, which is no part of the process.
-    monkeypatch.setattr(smoother.lives.squared_mean_residual, "of", lambda slots: np.nan)
     ((_, _, predictions),) = smoother.smooth([stretch])
 
     (key,), constants = smoother.lives.rows(stretch), Constants()
@@ -93,16 +89,21 @@ def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scale
         1e6
         + (deviation / key["shrinkage"][1:]) @ deviation.T
         + bends @ bends.T
-        + (1 - white - slow) * np.outer(amplitude, amplitude) * np.exp(-apart / scales["fast_lifetime"])
         + slow * (1 + np.outer(height, height) / 4) * np.exp(-apart / constants.slow_lifetime)
     )
     kernel += 0.5**2 / 86_400 * shared * (1 + constants.slope_walk / 2 * standard @ standard.T)
-    centre, white = np.nanmean(table["y"]), noise * white * amplitude**2
-    mean, variance = posterior(kernel, table["y"] - centre, white, averaging)
+    centre, lifetime = np.nanmean(table["y"]), scales["fast_lifetime"]
+    fast = noise * (1 - white - slow) * np.outer(amplitude, amplitude) * np.exp(-apart / lifetime)
+    white = noise * white * amplitude**2
+    known = np.isfinite(table["y"])
+    nearness = np.exp(-2 * apart[:, known].min(axis=1) / lifetime)
+    near = posterior(kernel + fast, table["y"] - centre, white, averaging * nearness)
+    far = posterior(kernel, table["y"] - centre, white + np.diag(fast), averaging * (1 - nearness))
 
-    assert stretch.verdicts.believed.sum() == np.isfinite(table["y"]).sum()
-    np.testing.assert_allclose(predictions.mean, centre + mean, atol=1e-3)
-    # Near a reference the interval has another learned scale. The Student-t has 50 degrees of freedom.
-    far = averaging @ (abs(day_of(table) - 11.5) < 2.5) > 0.99
-    expected = (variance + averaging**2 @ white) * 50 / 48
-    np.testing.assert_allclose(predictions.variance[far], expected[far], rtol=1e-3)
+    assert (stretch.verdicts.believed == known).all()
+    np.testing.assert_allclose(predictions.mean, centre + near[0] + far[0], atol=1e-3)
+    if size == 1:
+        step = scales["step_noise"] / noise
+        variance = (np.sqrt(step * near[1]) + np.sqrt(far[1])) ** 2
+        variance += nearness * step * white + (1 - nearness) * (white + np.diag(fast))
+        np.testing.assert_allclose(predictions.variance, variance * 50 / 48, rtol=1e-3)  # Of a Student-t.

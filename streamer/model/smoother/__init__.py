@@ -19,11 +19,13 @@ from streamer.model.posteriors import Posteriors
 from streamer.model.results import OUTLIER, Floats, Predictions
 from streamer.model.smoother.intervals import publish
 from streamer.model.smoother.lives import Lives, Stretch
-from streamer.model.smoother.recursions import Estimates, Moments, System, filter_forward, smooth_back
-from streamer.model.smoother.system import Extras, Timing, describer, priors
+from streamer.model.smoother.recursions import Estimates, Moments, System, filter_forward, smoothed
+from streamer.model.smoother.system import Extras, describer, near_and_far, priors
 
 __all__ = ["Smoother", "Stretch"]
 
+_Carried = list[Moments]
+"""What passes from one stretch to the next, for each of the two systems."""
 _MOST_WILD = 2
 """How many of a key's references may be dropped that the filter had no way to judge."""
 
@@ -38,8 +40,7 @@ class Smoother:
 
     def smooth(self, stretches: Sequence[Stretch]) -> Iterator[tuple[int, Stretch, Predictions]]:
         """Each stretch with its number and a prediction for each of its groups, from last to first."""
-        starts = self._starts(stretches)
-        later = Moments.zero(self._shapes.model.states)
+        starts, later = self._starts(stretches), self._nothing()
         for number in reversed(range(len(stretches))):
             stretch = stretches[number]
             predictions = self._by_final_curves(number, stretch)
@@ -48,18 +49,20 @@ class Smoother:
                     later = self._smooth(number, stretch, starts[number], later, predictions)
             yield number, stretch, predictions
 
-    def _starts(self, stretches: Sequence[Stretch]) -> list[Moments]:
+    def _nothing(self) -> _Carried:
+        return [Moments.zero(self._shapes.model.states) for _ in range(2)]
+
+    def _starts(self, stretches: Sequence[Stretch]) -> list[_Carried]:
         """The filter's state before each stretch, which matters where a key runs on into it."""
-        starts = [Moments.zero(self._shapes.model.states)]
+        starts = [self._nothing()]
         for number in range(len(stretches) - 1):
-            moments = deepcopy(starts[-1])
+            carried = deepcopy(starts[-1])
             if self._spec.adaptive and not np.isnan(stretches[number + 1].previous_time):
                 stretch = stretches[number]
-                system, _ = self._system(
-                    stretch, self.lives.timing(number, stretch), self.lives.rows(stretch)
-                )
-                filter_forward(system, moments, Estimates.empty(system))
-            starts.append(moments)
+                systems, _ = self._systems(number, stretch, self.lives.rows(stretch))
+                for system, moments in zip(systems, carried, strict=True):
+                    filter_forward(system, moments, Estimates.empty(system))
+            starts.append(carried)
         return starts
 
     def _by_final_curves(self, number: int, stretch: Stretch) -> Predictions:
@@ -71,19 +74,19 @@ class Smoother:
         return stretch.groups.averaged(predictions)
 
     def _smooth(
-        self, number: int, stretch: Stretch, start: Moments, later: Moments, predictions: Predictions
-    ) -> Moments:
+        self, number: int, stretch: Stretch, start: _Carried, later: _Carried, predictions: Predictions
+    ) -> _Carried:
         """Improve the predictions, given what the later stretches say. Returns that for the one before."""
         rows = self.lives.rows(stretch)
         for attempt in range(_MOST_WILD + 1):
-            system, extras = self._system(stretch, self.lives.timing(number, stretch), rows)
-            estimates, earlier = Estimates.empty(system), deepcopy(later)
-            filter_forward(system, deepcopy(start), estimates)
-            smooth_back(system, earlier, estimates, np.empty_like(earlier.vector))
-            if attempt == _MOST_WILD or not self._drop_wildest(stretch, estimates.error**2 / extras.scale):
+            systems, extras = self._systems(number, stretch, rows)
+            earlier = deepcopy(later)
+            near, far = map(smoothed, systems, deepcopy(start), earlier)
+            misfit = near.error**2 / rows["scales"]["step_noise"][stretch.keys]
+            if attempt == _MOST_WILD or not self._drop_wildest(stretch, misfit):
                 break
         residuals = self.lives.squared_mean_residual.of(stretch.events.slots[stretch.groups.last])
-        publish(self._spec, stretch, rows, system, extras, estimates, residuals, predictions)
+        publish(self._spec, stretch, rows, systems[0], extras, near, far, residuals, predictions)
         return earlier
 
     def _drop_wildest(self, stretch: Stretch, misfit: Floats) -> bool:
@@ -95,7 +98,9 @@ class Smoother:
         believed[worst], status[worst] = False, OUTLIER
         return len(worst) > 0
 
-    def _system(self, stretch: Stretch, timing: Timing, rows: Rows) -> tuple[System, Extras]:
+    def _systems(self, number: int, stretch: Stretch, rows: Rows) -> tuple[list[System], Extras]:
+        """The system for readings near a reference, and that for readings far from one."""
+        timing = self.lives.timing(number, stretch)
         events, keys, shapes = stretch.events, stretch.keys, self._shapes
         shape = len(events), shapes.model.states
         system = System(
@@ -116,4 +121,4 @@ class Smoother:
             bounds, np.column_stack([pooled_x, weights]), events.y_std**2,
             timing._replace(gap=np.nan_to_num(timing.gap)), system, extras,
         )  # fmt: skip
-        return system, extras
+        return near_and_far(system, extras), extras

@@ -15,21 +15,30 @@ _LEAST_DOF = 3.0
 
 
 def publish(
-    spec: ModelSpec, stretch: Stretch, rows: Rows, system: System, extras: Extras, estimates: Estimates,
-    squared_mean_residual: Floats, predictions: Predictions,
+    spec: ModelSpec, stretch: Stretch, rows: Rows, system: System, extras: Extras,
+    near: Estimates, far: Estimates, squared_mean_residual: Floats, predictions: Predictions,
 ) -> None:  # fmt: skip
     """Overwrite the predictions of the final curves, for each key that has learned a curve and its noise."""
     groups, shown, keys = stretch.groups, stretch.verdicts.status, stretch.keys
     history, scales, key = rows["history"], rows["scales"], keys[groups.last]
-    mean = history["target_centre"][key] + estimates.mean[:-1]
-    scale, white = groups.mean(extras.scale), groups.mean(system.noise) / groups.independent
-    squared_scale = (np.maximum(estimates.variance[:-1], 0) + white) * scale
+    white, fast = groups.mean(system.noise) / groups.independent, groups.mean(extras.fast)
+    if groups.are_means:
+        duration = stretch.time[groups.last] - stretch.time[groups.members[groups.starts]]
+        fast /= np.fmin(1 + duration / (2 * scales["fast_lifetime"][key]), groups.independent)
+    mean = history["target_centre"][key] + near.mean[:-1] + far.mean[:-1]
+    # The filter has learned σ² twice: from its errors one step ahead, and from the residuals about its curve.
+    nearness, step_noise, noise = (
+        groups.mean(extras.nearness),
+        scales["step_noise"][key],
+        scales["noise"][key],
+    )
+    # The two systems learn from the same references, so their errors are taken to add up.
+    spread = np.sqrt(near.variance[:-1].clip(0) * step_noise) + np.sqrt(far.variance[:-1].clip(0) * noise)
+    squared_scale = spread**2 + nearness * white * step_noise + (1 - nearness) * (white + fast) * noise
     squared_scale = np.maximum(squared_scale, (spec.noise_variance or 0) / groups.independent)
     if groups.are_means:
         # Errors are often correlated for longer than the model has it, as the means with references show.
-        duration = stretch.time[groups.last] - stretch.time[groups.members[groups.starts]]
-        surviving = 1 / (1 + np.nan_to_num(duration / (2 * scales["fast_lifetime"][key])))
-        modelled = (white + surviving * groups.mean(extras.passing) + groups.mean(extras.slow)) * scale
+        modelled = (white + fast + groups.mean(extras.slow)) * noise
         referenced = groups.total(stretch.verdicts.believed.astype(np.float64)) / groups.independent
         squared_scale += np.fmax(squared_mean_residual - modelled, 0) * np.maximum(1 - referenced, 0)
 
@@ -47,7 +56,7 @@ def publish(
         "correction": predictions.correction + mean - predictions.mean,
         "mean": mean,
         "variance": squared_scale * tails,
-        "model_variance": np.maximum(squared_scale - white * scale, 0) * tails,
+        "model_variance": np.maximum(squared_scale - white * noise, 0) * tails,
         "lower": mean - half_width,
         "upper": mean + half_width,
         "status": status,

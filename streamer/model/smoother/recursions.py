@@ -96,7 +96,8 @@ def _decay(vector: Cells, matrix: Cells, decay: Cells, size: int) -> None:
                 matrix[other * size + state] *= decay[state]
 
 
-def _filter_forward(system: System, moments: Moments, estimates: Estimates) -> None:
+@kernel
+def filter_forward(system: System, moments: Moments, estimates: Estimates) -> None:
     """Take `moments` from before the first event to after the last."""
     size, group = len(moments.vector), 0
     mean, covariance = at(moments.vector, 0), at(moments.matrix, 0)
@@ -136,6 +137,7 @@ def _filter_forward(system: System, moments: Moments, estimates: Estimates) -> N
         group += system.closes[event]
 
 
+@kernel
 def _smooth_back(system: System, moments: Moments, estimates: Estimates, spare: Floats) -> None:
     """Take `moments` from after the last event to before the first."""
     size, group = len(moments.vector), len(estimates.mean) - 1
@@ -169,5 +171,9 @@ def _smooth_back(system: System, moments: Moments, estimates: Estimates, spare: 
             clear(information, size * size)
 
 
-filter_forward = kernel(_filter_forward, nogil=True)
-smooth_back = kernel(_smooth_back, nogil=True)
+def smoothed(system: System, start: Moments, later: Moments) -> Estimates:
+    """Filter from `start` and smooth back from `later`. Both are changed, to what holds at the other end."""
+    estimates = Estimates.empty(system)
+    filter_forward(system, start, estimates)
+    _smooth_back(system, later, estimates, np.empty_like(later.vector))
+    return estimates

@@ -29,6 +29,7 @@ from streamer.model.layout import (
 )
 from streamer.model.results import EXTRAPOLATING, OK, STALE, Floats
 from streamer.model.smoother.hindsight import OFFSET, SLOPES
+from streamer.model.smoother.recursions import System
 from streamer.model.spec import ModelSpec
 
 # The smoother subtracts variances, and loses the digits of the square of their ratio to the noise.
@@ -53,10 +54,10 @@ class Timing(NamedTuple):
 class Extras(NamedTuple):
     """What a reading's interval needs beside the smoothed states."""
 
-    scale: Floats
-    """σ², as the filter has learned it for this distance from a reference."""
-    passing: Floats
-    """The variance of the fast offset that no reference could have foretold."""
+    nearness: Floats
+    """The share of the fast offset's variance that the nearest reference tells of."""
+    fast: Floats
+    """That variance."""
     slow: Floats
     """The variance of the offset and the gain that last days."""
     doubt: Floats
@@ -66,8 +67,8 @@ class Extras(NamedTuple):
 
     @classmethod
     def empty(cls, events: int) -> "Extras":
-        scale, passing, slow, doubt, dof = np.empty((5, events))
-        return cls(scale, passing, slow, doubt, dof, np.empty(events, np.uint8))
+        nearness, fast, slow, doubt, dof = np.empty((5, events))
+        return cls(nearness, fast, slow, doubt, dof, np.empty(events, np.uint8))
 
 
 @helper
@@ -149,8 +150,8 @@ def describer() -> Any:
             since, until = timing.since[event], timing.until[event]
             nearest = since if since < until or math.isnan(until) else until
             kept = math.exp(-nearest / own.fast_lifetime) if own.fast_lifetime > 0 and nearest >= 0 else 0.0
-            extras.scale[event] = unit + kept * kept * (own.step_noise - own.noise)
-            extras.passing[event] = point.loudness * filter.fast_variance(model, key) * (1 - kept * kept)
+            extras.nearness[event] = kept * kept
+            extras.fast[event] = point.loudness * filter.fast_variance(model, key)
             extras.slow[event] = filter.slow_exposure(work) * filter.slow_variance(model, key)
             extras.doubt[event] = point.doubt + point.unseen * own.target_variance
             extras.dof[event] = dof_of(model, key)
@@ -161,6 +162,22 @@ def describer() -> Any:
             extras.status[event] = STALE if stale else EXTRAPOLATING if point.outside else OK
 
     return kernel(describe, nogil=True)
+
+
+def near_and_far(system: System, extras: Extras) -> list[System]:
+    """The system, and the same with its fast offset taken for noise. They share each reading by its nearness.
+
+    Where the fast offset follows the references, it leaves the slopes only the changes from one reference
+    to the next to learn from. Noise and lag in x are a large part of those, and flatten the slopes. That
+    does no harm while a reference is near, but far from one the slopes have to carry the whole value.
+    """
+    loadings = system.loadings.copy()
+    loadings[:, FAST_OFFSET] = 0
+    near_weight = system.weight * extras.nearness
+    far = system._replace(
+        loadings=loadings, noise=system.noise + extras.fast, weight=system.weight - near_weight
+    )
+    return [system._replace(weight=near_weight), far]
 
 
 def priors(spec: ModelSpec, shapes: Shapes, rows: Rows) -> tuple[Floats, Floats]:
