@@ -60,6 +60,7 @@ class Forked:
 
 def _run(arguments, log, env, mutate):
     os.environ.update(env)
+    multiprocessing.current_process().daemon = False  # A worker may start a compiler.
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)

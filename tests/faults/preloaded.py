@@ -2,8 +2,9 @@
 
 import streamer.backends.kafka.clients.confluent
 import streamer.backends.kafka.clients.kafka_python
+import streamer.backends.kafka.worker
 import streamer.cli.actions  # noqa: F401
-from streamer.backends.kafka.worker import warm_up
+from streamer.runtime.warm_up import warm_up
 from streamer.settings import Settings
 
 warm_up(Settings(name="preloaded", reference={}))

@@ -15,6 +15,7 @@ from streamer.settings import Settings
 
 _PREDICTION_BYTES = 250
 _MESSAGES_A_TURN = 2500
+_MOST_QUEUED_BYTES = 32 << 20
 
 
 class Outputs:
@@ -57,8 +58,15 @@ class Outputs:
         self.write_state(writer, number, effects.state)
 
     def write_state(self, writer: Writer, number: int, records: Sequence[Record]) -> None:
-        if records:
-            writer.write(TopicPartition(self._topics.state, number), *zip(*records, strict=True))
+        """The client copies what it is given, so it gets a great many rows a part at a time."""
+        parts = 1 + _bytes_of(records) // _MOST_QUEUED_BYTES
+        for part in range(parts if records else 0):
+            if part:
+                writer.flush()
+            some = records[part * len(records) // parts : (part + 1) * len(records) // parts]
+            writer.write(
+                TopicPartition(self._topics.state, number), [r[0] for r in some], [r[1] for r in some]
+            )
 
     def _rejected(self, batch: MessageBatch, reject: Reject) -> tuple[bytes | None, bytes]:
         if batch.place.topic == self._topics.events or reject.origin < 0:
@@ -77,5 +85,9 @@ def estimated_bytes(effects: Effects) -> int:
         + sum(len(each.rejects) for each in effects.rejects)
         + sum(len(each.keys) * (1 + len(each.terms) ** 2 // 12) for each in effects.calibrations)
     )
-    state = sum(len(name) + len(value or b"") for name, value in effects.state)
-    return messages * _PREDICTION_BYTES + state + sum(len(each.command) for each in effects.messages)
+    commands = sum(len(each.command) for each in effects.messages)
+    return messages * _PREDICTION_BYTES + _bytes_of(effects.state) + commands
+
+
+def _bytes_of(records: Sequence[Record]) -> int:
+    return sum(len(name) + len(value or b"") for name, value in records)

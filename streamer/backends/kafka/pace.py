@@ -4,6 +4,8 @@ import math
 
 _FIRST_INPUT_BYTES = 64 << 10
 _MOST_INPUT_BYTES = 12 << 20
+_MOST_OUTPUT_BYTES = 64 << 20
+"""It is all in memory at once, and the row of a new key can be a hundred times its message."""
 _SMALL_INPUT_BYTES = 16 << 10
 """A transaction of this size is slow for its round trips, so a smaller one would be no quicker."""
 _WORK_SECONDS = 0.5
@@ -39,7 +41,11 @@ class Pace:
         self._bytes_per_second = max(
             output_bytes / seconds, self._bytes_per_second / (4 if slow else 1), _LEAST_BYTES_PER_SECOND
         )
-        room = min(_WORK_SECONDS / work_seconds, self._commit_seconds / seconds)
+        room = min(
+            _WORK_SECONDS / work_seconds,
+            self._commit_seconds / seconds,
+            _MOST_OUTPUT_BYTES / max(output_bytes, 1),
+        )
         fitting = int(input_bytes * room) if room < 1 else max(int(input_bytes * room), self.input_bytes)
         least = min(2 * self.input_bytes, _SMALL_INPUT_BYTES)
         self.input_bytes = min(max(fitting, least), _MOST_INPUT_BYTES)

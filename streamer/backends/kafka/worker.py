@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
 from streamer.backends.kafka.clients import connect
 from streamer.backends.kafka.clients.base import Closing, Offsets
 from streamer.backends.kafka.intake import Drain
@@ -24,15 +22,12 @@ from streamer.backends.kafka.split_keys import SplitKeys
 from streamer.backends.kafka.store import read_history
 from streamer.backends.kafka.topics import NoInput, prepare
 from streamer.backends.kafka.transactions import TransactionalStore
-from streamer.engine.partition import Partition
 from streamer.errors import StreamerError
-from streamer.formats.columns import Readings
-from streamer.formats.json_rows import json_values
-from streamer.formats.output import prediction_columns
 from streamer.monitor import monitoring
 from streamer.runtime.loop import Loop
 from streamer.runtime.ports import Fault, Observer
 from streamer.runtime.signals import stopped_by_signals
+from streamer.runtime.warm_up import warm_up_in_little_memory
 from streamer.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -91,7 +86,7 @@ class Worker(Closing):
             if self._draining and self._drain is None:
                 self._drain = Drain(client, topics)
             self._settings = settled(client, self._settings, topics, self.loop.heartbeat) or self._settings
-            warm_up(self._settings)
+            warm_up_in_little_memory(self._settings, self.loop.heartbeat)
             self._membership.join(topics.shared_out)
             owned = Ownership(
                 client, self._settings, topics, self._membership, self._first_offsets, self.loop.heartbeat
@@ -116,12 +111,3 @@ class Worker(Closing):
             if self._first_offsets is None and time.monotonic() - self._launched > _FIRST_CONNECTION_SECONDS:
                 raise StreamerError(str(fault)) from None
             raise
-
-
-def warm_up(settings: Settings) -> None:
-    """Work on a reading that is thrown away, so that no real one waits for the compiler or its cache."""
-    for single in settings.by_target.values():
-        partition, zero = Partition(single), np.zeros(1)
-        partition.apply(Readings([""], zero, np.zeros((1, len(single.spec.features))), zero, [""]))
-        for readings, targets, _ in partition.flush().predicted:
-            json_values(prediction_columns(single, readings, {"": (None, targets[""].predictions)}))
