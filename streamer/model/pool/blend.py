@@ -12,16 +12,17 @@ from streamer.model.results import Floats
 NOISE_DOF = 30.0
 WIDENING = 1.2
 """Variances are multiplied by this, since the errors that they were measured on were capped."""
-FEW_ANCHORS = 6.0
+FEW_ANCHORS = 4.0
 """With k anchors, the fleet is weighed as if its variance were 1 + FEW_ANCHORS / (k - 1) times as large."""
 SEASONED = 10.0
 """With this many references, a key's errors are half believed to be like the anchors'."""
-LASTING_NOISE = 0.15
+LASTING_NOISE = 0.1
 """The share of the noise's variance that no number of a key's references averages away."""
 LASTING_SLOPE_NOISE = 0.01
 """The same for the slopes that those references give."""
 USUAL_MISFIT = 3.0
 """The χ² of a key's offset and gain, beyond which the unit is taken to be an unusual one."""
+_FARTHEST = 1e100
 _TINY = 1e-300
 
 
@@ -114,6 +115,12 @@ def for_unknown_unit(fleet: Estimate, borrowed: Borrowed) -> Forecast:
 
 
 @helper
+def _worth(fleet: Estimate, moments: Cells) -> float:
+    """How many independent references the key's are worth."""
+    return float(max(moments[WEIGHT] * fleet.independence, 1.0))
+
+
+@helper
 def _fit_offset_and_gain(
     fleet: Estimate, moments: Cells, then: float, borrowed: Borrowed, space: Cells
 ) -> tuple[float, float, float]:
@@ -134,7 +141,7 @@ def _fit_offset_and_gain(
     level_0, level_1 = _fleet_at(fleet, then, low), _fleet_at(fleet, then, high)
     miss_0 = means[features] - step * line[features] - level_0
     miss_1 = means[features] + step * line[features] - level_1
-    left = 2 / moments[WEIGHT] + LASTING_NOISE
+    left = 2 / _worth(fleet, moments) + LASTING_NOISE
     noise_0, noise_1 = left * _noise_at(fleet, level_0), left * _noise_at(fleet, level_1)
     _spread_times(fleet, low, product)
     spread_0, spread_01 = dot(low, product, size), dot(high, product, size)
@@ -158,13 +165,13 @@ def _fit_offset_and_gain(
 
 
 @helper
-def _leverage(moments: Cells, features: int, x: Cells) -> float:
-    """The variance, over the noise's, of a line through the key's references, at x."""
+def _distance(moments: Cells, features: int, x: Cells) -> float:
+    """The squared distance of x from the key's references, in their standard deviations."""
     distance = 0.0
     for feature in range(features):
         apart = x[feature] - moments[MEANS + feature]
         distance += apart * apart / (covariances(moments, features, feature)[feature] + _TINY)
-    return float(distance * (1 / moments[WEIGHT] + LASTING_SLOPE_NOISE))
+    return min(distance, _FARTHEST)
 
 
 @subroutine
@@ -185,12 +192,13 @@ def combine(
     oddness, least = 1.0, noise
     if placed:
         fitted, spread, oddness = _fit_offset_and_gain(fleet, moments, then, borrowed, space)
-        doubt = min(
-            min(noise, borrowed.noise) * _leverage(moments, len(fleet.basis.centre), x), model_variance
-        )
+        distance, worth = _distance(moments, len(fleet.basis.centre), x), _worth(fleet, moments)
+        doubt = min(noise * distance * (1 / worth + LASTING_SLOPE_NOISE), model_variance)
         lean = doubt / (doubt + caution * spread + _TINY) if has_curve else 1.0
         mean = mean + lean * (fitted - mean) if has_curve else fitted
-        least += lean * (caution * spread + lean * borrowed.unknown)
+        # A few references in a row understate both the noise and their own error. The fleet knows better.
+        of_own_line = min(borrowed.noise * (1 + distance) / worth, borrowed.spread * oddness)
+        least += lean * (caution * spread + lean * borrowed.unknown) + (1 - lean) * of_own_line
         if not has_curve:
             variance, model_variance = least + (fleet.drift_rate * 1000 * age if age > 0 else 0.0), 0.0
 
@@ -209,7 +217,11 @@ def combine(
     of_fleet = borrowed.noise + borrowed.spread + borrowed.unknown
     smaller = min(variance, of_fleet)
     shared = max(_between(fleet.shared_error, period, share) * smaller, min(noise, 0.9 * smaller))
-    of_key, of_fleet, gap = variance - shared, (of_fleet - shared) * caution * oddness, borrowed.mean - mean
+    of_key, of_fleet, gap = (
+        variance - shared,
+        (of_fleet - shared) * caution * oddness**0.5,
+        borrowed.mean - mean,
+    )
     of_fleet += max(gap * gap - of_key - of_fleet - model_variance, 0.0)
     weight = of_key / (of_key + of_fleet)
     dof = own.dof if has_curve else for_unknown_unit(fleet, borrowed).dof

@@ -25,6 +25,8 @@ class Estimate(NamedTuple):
     """The covariance of a unit's weights about the curve."""
     noise_variance: float
     """Of a reference about its unit's own curve, at the usual level."""
+    independence: float
+    """What one of a run of references is worth, from 0 to 1, given that their errors are correlated."""
     usual_level: float
     level_scale: float
     loudness: float
@@ -49,7 +51,7 @@ class Estimate(NamedTuple):
     def blank(cls, spec: ModelSpec) -> "Estimate":
         """One without anchors, which the kernel takes in place of none."""
         row, table = np.zeros(1), np.zeros((1, 1))
-        return cls(0, 0, 0, user_basis(spec), row, table, *[0.0] * 5, row, table, row, table, row, row, row)
+        return cls(0, 0, 0, user_basis(spec), row, table, *[0.0] * 6, row, table, row, table, row, row, row)
 
     def as_fields(self) -> dict[str, bytes]:
         """Named fields of little-endian doubles, for a store or a message."""
@@ -78,7 +80,7 @@ class Estimate(NamedTuple):
         return cls(
             int(read("number")), int(read("anchors")), int(read("references")), basis,
             read("curve", weights), read("spread", weights, weights),
-            read("noise_variance"), read("usual_level"), read("level_scale"), read("loudness"),
+            read("noise_variance"), read("independence"), read("usual_level"), read("level_scale"), read("loudness"),
             read("drift_rate"),
             read("coefficients", terms), read("coefficient_spread", terms, terms),
             read("ends", PERIODS), read("shift", PERIODS, weights),

@@ -23,7 +23,10 @@ CAP = 5.0
 """An error counts as at most this many times the mean size of errors."""
 CAUTION = 1.0
 """How many standard errors are taken off the share of the anchors' movement that others follow."""
+SMALL_SHIFT = 0.3
+"""A shift whose mean square is this share of the noise's variance is halved."""
 DOUBT = 1.0
+"""The errors of k like anchors are believed in the share (k - 1) / (k - 1 + DOUBT)."""
 MAX_SHARED = 0.9
 LEAST_DRIFT = 0.05
 """Over the span of the sample, or two weeks if longer, a unit drifts by at least this share of the noise."""
@@ -54,6 +57,9 @@ def fit(spec: ModelSpec, sample: Sample, number: int) -> Estimate | None:
     spread, noise_variance = _spread_and_noise(panel, tracks, borrowed)
     followed, error_variance, shared_error, belief = _backtest(panel, tracks, borrowed)
     shift = followed[:, None] * (tracks.movement[-1] - tracks.movement)
+    # A shift that is small beside the noise is more likely the weather of a few days than a season.
+    size = (shift @ panel.terms.T) ** 2 @ borrowed.weights
+    shift *= (size / (size + SMALL_SHIFT * noise_variance + TINY))[:, None]
 
     # The last period has no later one to be tested on, and is not believed.
     error_variance[-1] = error_variance[-2]
@@ -71,6 +77,7 @@ def fit(spec: ModelSpec, sample: Sample, number: int) -> Estimate | None:
         curve=curve,
         spread=spread,
         noise_variance=unit**2 * noise_variance,
+        independence=panel.independence,
         usual_level=float(panel.y_centre + unit * borrowed.usual_level),
         level_scale=float(unit * borrowed.level_scale),
         loudness=borrowed.loudness,

@@ -10,13 +10,13 @@ from streamer.model.pool.sample import Sample
 from streamer.model.results import Floats, Integers
 from streamer.model.spec import ModelSpec
 
-BEND_PRIOR = 0.03
+BEND_PRIOR = 0.15
 """The variance of all the bends together, as a share of the noise's."""
 SLOPE_PRIOR = 0.012, 1.5
 """A slope's variance as a share of y's: the first figure, plus the second times its squared correlation."""
 REACH = 1.0
 """The curve is followed past a feature's range for this many ranges, times the ratio of signal to noise."""
-WILD = 3.0
+WILD = 2.5
 """A reference's weight falls beyond this many standard deviations of its anchor's errors."""
 ODD = 3.0
 """An anchor's say falls beyond this many times the typical anchor's error, and is nil at twice that."""
@@ -111,7 +111,8 @@ class Panel:
             weights = near / np.maximum(sizes / (WILD * self.noise), 1)
         in_turn = (errors * weights / self.noise)[np.argsort(self.anchor, kind="stable")]
         correlation = np.clip(in_turn[1:] @ in_turn[:-1] / (in_turn @ in_turn + TINY), 0, 0.95)
-        self.weights: Floats = weights * (1 - correlation) / (1 + correlation)
+        self.independence = float((1 - correlation) / (1 + correlation))
+        self.weights: Floats = weights * self.independence
 
     def _weigh_anchors(self) -> None:
         """Find the periods in which an anchor lay far further from the common curve than the others did."""

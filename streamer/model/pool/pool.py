@@ -20,7 +20,7 @@ from streamer.model.student import quantile_table
 Fields = dict[str, bytes]
 PARTS = SAMPLE, WINDOW, ESTIMATE = "sample", "window", "estimate"
 """What a pool stores. They change at very different rates."""
-_PROGRESS = "references", "news", "quota", "worst_rank", "days"
+_PROGRESS = "references", "news", "quota", "age", "worst_rank", "days"
 
 
 class Pool:

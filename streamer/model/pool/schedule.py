@@ -15,7 +15,9 @@ from streamer.model.results import Floats, Integers
 FULL, DUE, DONE = range(3)
 """Why `gather` stopped."""
 FEWEST_NEWS = 24
-"""A new day renews the estimate once this many references have come since the last renewal."""
+"""A new day counts once this many references have come since the last renewal."""
+LONGEST_WAIT = 4
+"""In days. The wait between renewals is a day at first, and grows by one every month."""
 _DAY = 86_400_000
 _DAYS = 1 << 15
 
@@ -24,9 +26,10 @@ PROGRESS = np.dtype(
         ("references", "<i8"),  # before the last renewal
         ("news", "<i8"),  # references since
         ("quota", "<i8"),  # so much news renews the estimate, whatever the time
+        ("age", "<i8"),  # in days on which there were references
         ("rows", "<i8"),  # in the window
         ("worst_rank", "<f8"),  # a key of a higher rank has no chance of a place in this window
-        ("days", "u1", (_DAYS // 8,)),  # a bit for each day that has brought a renewal, round a circle
+        ("days", "u1", (_DAYS // 8,)),  # a bit for each day that has been counted, round a circle
     ]
 )
 
@@ -50,7 +53,9 @@ def gather(
             day = int(time[row] // _DAY) % _DAYS
             if not state.days[day // 8] & 1 << day % 8:
                 state.days[day // 8] |= 1 << day % 8
-                return row, DUE
+                state.age += 1
+                if state.age % min(1 + state.age // 30, LONGEST_WAIT) == 0:
+                    return row, DUE
         anchor, number = anchor_ids[slots[row]], n[row] + 1.0
         if anchor / (number * number) <= state.worst_rank and not frozen[row]:
             if state.rows == len(window):

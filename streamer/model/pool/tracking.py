@@ -9,9 +9,11 @@ from streamer.model.pool.estimate import PERIODS
 from streamer.model.pool.panel import TINY, Panel, median_of
 from streamer.model.results import Floats
 
-PACES = 0.3, 10.0, 300.0
+PACES = 1.0, 20.0, 400.0
 """How fast a curve may walk: the square of how many times its offset is relearned over the sample."""
-SLOPE_PACE = 0.05
+HASTE = 1.12
+"""Each faster pace must lessen the errors by this factor, as it also follows mere weather."""
+SLOPE_PACE = 0.02
 """The variance of a slope's walk, as a share of the offset's."""
 ODD_STEP = 3.0
 """An anchor's step counts for less beyond this many times the typical one's distance from the median."""
@@ -42,7 +44,9 @@ def track(panel: Panel) -> Tracks:
     before = np.maximum(panel.period - 1, 0)
     errors = panel.y - np.einsum("rwt,rt->wr", candidates[before, :, panel.anchor], panel.terms)
     known = (panel.activity.cumsum(axis=0) > 0)[before, panel.anchor]
-    pace = int(np.argmin(np.abs(errors) @ (known * panel.period**2 / panel.noise)))
+    pace = int(
+        np.argmin(np.abs(errors) @ (known * panel.period**2 / panel.noise) * HASTE ** np.arange(len(PACES)))
+    )
     own = candidates[:, pace]
 
     # Anchors meet the same weather, so k of them count as √k independent ones.
