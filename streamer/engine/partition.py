@@ -141,8 +141,9 @@ class Partition:
         self._require_targets(self._stored_targets)
         for storage in self._storages.values():
             storage.finish_restore(mending=mending)
-        for calibrator in self.calibrators.values():
-            calibrator.bank.seed_pool()
+        for name, pool in self._pools.items():
+            if not pool.begun:
+                self.calibrators[name].bank.seed_pool()
 
     def _calibrate(self, readings: Readings, source: Any, arrival_ms: float) -> None:
         if not readings:

@@ -28,6 +28,8 @@ _RENEW_MS = 2_000
 _LITTLE_NEWS_RENEW_MS = 10_000
 """A renewal writes the whole sample, which is not worth doing often for less than a thirtieth of it."""
 _UNSENT = POOL + b"unsent/"
+BEGUN = POOL + b"begun"
+"""Marks a partition whose keys have offered the pool what they knew before it."""
 
 
 class PoolExchange:
@@ -45,6 +47,8 @@ class PoolExchange:
         self._retracted = False
         """Whether references have left the sample since the last estimate."""
         self._last_sent_ms = -math.inf
+        self.begun = False
+        """Whether the store has the `BEGUN` record."""
 
     def due(self, now_ms: float) -> bool:
         """Whether a flush at this time would send the references that wait."""
@@ -101,9 +105,11 @@ class PoolExchange:
         return [Message(partition, command) for partition in range(self._count)]
 
     def checkpoint(self) -> list[Record]:
-        parts = sorted(self._pool.unsaved)
+        parts = {POOL + part.encode(): self._pool.dump(part) for part in sorted(self._pool.unsaved)}
+        if not self.begun:
+            parts[BEGUN], self.begun = {}, True
         self._pool.unsaved.clear()
-        return [seal(POOL + part.encode(), msgspec.msgpack.encode(self._pool.dump(part))) for part in parts]
+        return [seal(name, msgspec.msgpack.encode(fields)) for name, fields in parts.items()]
 
     def restore(self, name: bytes, value: bytes | None) -> None:
         fields = {} if value is None else decode(name, value, Fields, msgspec.msgpack.decode)
@@ -113,6 +119,8 @@ class PoolExchange:
                 self._unsent[index] = read_rows(self._pool.spec, fields.get("rows", b""))
                 if value is None:
                     del self._unsent[index]
+            elif name == BEGUN:
+                self.begun = value is not None
             elif (part := name.removeprefix(POOL).decode()) in PARTS:
                 self._pool.load(part, fields)
         except ValueError as error:

@@ -21,7 +21,7 @@ from streamer.engine.checkpoint import (
 )
 from streamer.engine.checkpointer import Checkpoint
 from streamer.engine.effects import Effects
-from streamer.engine.pool import PoolExchange
+from streamer.engine.pool import BEGUN, PoolExchange
 from streamer.engine.restorer import Restorer
 from streamer.engine.rows import layout_record
 
@@ -74,6 +74,8 @@ class Storage:
                 elif name.startswith(POOL):
                     if self._pool:
                         self._pool.restore(name, value)
+                    elif name == BEGUN and value:  # What keys learn from now on, a later pool must be told.
+                        self._imported.append((name, None))
                 elif calibrator.join:
                     calibrator.join.restore(name, value)
         self._restorer.read(rows)

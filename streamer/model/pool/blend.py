@@ -12,13 +12,13 @@ from streamer.model.results import Floats
 NOISE_DOF = 30.0
 WIDENING = 1.2
 """Variances are multiplied by this, since the errors that they were measured on were capped."""
-FEW_ANCHORS = 4.0
+FEW_ANCHORS = 6.0
 """With k anchors, the fleet is weighed as if its variance were 1 + FEW_ANCHORS / (k - 1) times as large."""
 SEASONED = 10.0
 """With this many references, a key's errors are half believed to be like the anchors'."""
 LASTING_NOISE = 0.1
 """The share of the noise's variance that no number of a key's references averages away."""
-LASTING_SLOPE_NOISE = 0.01
+LASTING_SLOPE_NOISE = 0.02
 """The same for the slopes that those references give."""
 USUAL_MISFIT = 3.0
 """The χ² of a key's offset and gain, beyond which the unit is taken to be an unusual one."""
@@ -43,6 +43,15 @@ class Borrowed(NamedTuple):
     spread: float
     unknown: float
     """From following the curve beyond its references, in x or in time."""
+
+
+class Shown(NamedTuple):
+    """The estimate's backtest, for a curve of some age and at some level."""
+
+    belief: float
+    own_error: float
+    fitted_error: float
+    shared_error: float
 
 
 @helper
@@ -174,6 +183,21 @@ def _distance(moments: Cells, features: int, x: Cells) -> float:
     return min(distance, _FARTHEST)
 
 
+@helper
+def _shown(fleet: Estimate, age: float, n: int, borrowed: Borrowed) -> Shown:
+    last, growth = fleet.ends[PERIODS - 1], borrowed.noise / (fleet.noise_variance + _TINY)
+    period, share = _place(fleet.ends, last - 1000 * age)
+    belief = _between(fleet.belief, period, share) * n / (n + SEASONED)
+    if not belief > 0:
+        return Shown(0.0, 1.0, 0.0, 0.0)
+    return Shown(
+        belief * min(1.0, 2 * (last - fleet.ends[0]) / (1000 * age)),  # It says little of a far older curve.
+        growth * _between(fleet.own_error, period, share) + _TINY,
+        growth * _between(fleet.fitted_error, period, share),
+        _between(fleet.shared_error, period, share),
+    )
+
+
 @subroutine
 def combine(
     fleet: Estimate, own: Forecast, n: int, moments: Cells, placed: bool,
@@ -181,48 +205,36 @@ def combine(
 ) -> Forecast:  # fmt: skip
     """For a key with n references. If it is `placed`, its moments are up to date. Call `borrow` first."""
     then, caution = now - 1000 * age, 1 + FEW_ANCHORS / max(fleet.anchors - 1, 0.5)
-    has_curve = own.variance >= 0
-    noise = own.noise if has_curve else borrowed.noise
-    variance, model_variance = own.variance, own.variance - own.noise
+    has_curve, shown = own.variance >= 0, _shown(fleet, age, n, borrowed)
+    noise, model_variance = (own.noise, own.variance - own.noise) if has_curve else (borrowed.noise, 0.0)
 
-    # 1. Follow what the anchors have shown since the key's last reference.
+    # 1. Follow what the anchors have shown since the key's last reference, and err as they would have.
     mean = own.mean + _shift_since(fleet, then, space) - _shift_since(fleet, now, space)
+    variance, oddness = max(own.variance * (shown.own_error / own.variance) ** shown.belief, noise), 1.0
 
     # 2. Away from the key's references, lean on the fleet's curve, fitted to them.
-    oddness, least = 1.0, noise
     if placed:
         fitted, spread, oddness = _fit_offset_and_gain(fleet, moments, then, borrowed, space)
-        distance, worth = _distance(moments, len(fleet.basis.centre), x), _worth(fleet, moments)
-        doubt = min(noise * distance * (1 / worth + LASTING_SLOPE_NOISE), model_variance)
-        lean = doubt / (doubt + caution * spread + _TINY) if has_curve else 1.0
-        mean = mean + lean * (fitted - mean) if has_curve else fitted
-        # A few references in a row understate both the noise and their own error. The fleet knows better.
-        of_own_line = min(borrowed.noise * (1 + distance) / worth, borrowed.spread * oddness)
-        least += lean * (caution * spread + lean * borrowed.unknown) + (1 - lean) * of_own_line
-        if not has_curve:
-            variance, model_variance = least + (fleet.drift_rate * 1000 * age if age > 0 else 0.0), 0.0
+        drift = max(shown.fitted_error - borrowed.noise, fleet.drift_rate * 1000 * age if age > 0 else 0.0)
+        of_fitted = max(noise, borrowed.noise) + caution * spread + drift + borrowed.unknown
+        if has_curve:
+            distance, worth = _distance(moments, len(fleet.basis.centre), x), _worth(fleet, moments)
+            doubt = min(noise * distance * (2 / worth + LASTING_SLOPE_NOISE), model_variance)
+            worse = shown.belief * max(shown.fitted_error - shown.own_error, 0.0)
+            lean = doubt / (doubt + caution * spread + worse + _TINY)
+            # A few references in a row understate both the noise and their own error. The fleet knows better.
+            least = noise + min(borrowed.noise * (1 + distance) / worth, oddness * borrowed.spread)
+            mean += lean * (fitted - mean)
+            variance = of_fitted + (1 - lean) ** 2 * (max(variance, least) - of_fitted)
+        else:
+            mean, variance = fitted, of_fitted
 
-    # 3. Judge the result by how wrong the anchors' curves of that age have been.
-    span = fleet.ends[PERIODS - 1] - fleet.ends[0]
-    period, share = _place(fleet.ends, fleet.ends[PERIODS - 1] - 1000 * age)
-    belief = _between(fleet.belief, period, share) * n / (n + SEASONED)
-    if belief > 0:
-        shown = (
-            _between(fleet.error_variance, period, share) * borrowed.noise / (fleet.noise_variance + _TINY)
-        )
-        variance *= ((shown + _TINY) / variance) ** (belief * min(1.0, 2 * span / (1000 * age)))
-    variance = max(variance, least)
-
-    # 4. Weigh it against the plain fleet's curve, to which a unit's own fades as units drift.
+    # 3. Weigh that against the fleet's plain curve, which is the better guess once units have drifted far.
     of_fleet = borrowed.noise + borrowed.spread + borrowed.unknown
     smaller = min(variance, of_fleet)
-    shared = max(_between(fleet.shared_error, period, share) * smaller, min(noise, 0.9 * smaller))
-    of_key, of_fleet, gap = (
-        variance - shared,
-        (of_fleet - shared) * caution * oddness**0.5,
-        borrowed.mean - mean,
-    )
-    of_fleet += max(gap * gap - of_key - of_fleet - model_variance, 0.0)
+    shared = max(shown.shared_error * smaller, min(noise, 0.9 * smaller))
+    of_key, of_fleet, gap = variance - shared, (of_fleet - shared) * caution * oddness, borrowed.mean - mean
+    of_fleet = max(of_fleet, gap * gap - of_key - model_variance)
     weight = of_key / (of_key + of_fleet)
     dof = own.dof if has_curve else for_unknown_unit(fleet, borrowed).dof
     return Forecast(mean + weight * gap, WIDENING * (shared + weight * of_fleet), noise, dof)

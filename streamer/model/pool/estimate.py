@@ -40,10 +40,12 @@ class Estimate(NamedTuple):
     """When each period ended, in epoch milliseconds. The rest describe a curve that was learned by then."""
     shift: Floats
     """Periods by terms: what to add to such a curve, to follow what the anchors have shown since."""
-    error_variance: Floats
-    """How wrong the anchors' curves of then have been since, with that shift, at the usual level."""
+    own_error: Floats
+    """The mean square of the errors of the anchors' curves of then, with that shift, at the usual level."""
+    fitted_error: Floats
+    """The same for the fleet's curve, with an offset and a gain fitted to each anchor then."""
     shared_error: Floats
-    """The share of that error which the fleet's curve made too."""
+    """The share of `own_error` which the fleet's curve made too."""
     belief: Floats
     """How far the anchors' errors speak for another unit, from 0 to 1."""
 
@@ -51,7 +53,7 @@ class Estimate(NamedTuple):
     def blank(cls, spec: ModelSpec) -> "Estimate":
         """One without anchors, which the kernel takes in place of none."""
         row, table = np.zeros(1), np.zeros((1, 1))
-        return cls(0, 0, 0, user_basis(spec), row, table, *[0.0] * 6, row, table, row, table, row, row, row)
+        return cls(0, 0, 0, user_basis(spec), row, table, *[0.0] * 6, row, table, row, table, *[row] * 4)
 
     def as_fields(self) -> dict[str, bytes]:
         """Named fields of little-endian doubles, for a store or a message."""
@@ -80,11 +82,12 @@ class Estimate(NamedTuple):
         return cls(
             int(read("number")), int(read("anchors")), int(read("references")), basis,
             read("curve", weights), read("spread", weights, weights),
-            read("noise_variance"), read("independence"), read("usual_level"), read("level_scale"), read("loudness"),
+            read("noise_variance"), read("independence"),
+            read("usual_level"), read("level_scale"), read("loudness"),
             read("drift_rate"),
             read("coefficients", terms), read("coefficient_spread", terms, terms),
             read("ends", PERIODS), read("shift", PERIODS, weights),
-            read("error_variance", PERIODS), read("shared_error", PERIODS), read("belief", PERIODS),
+            *(read(name, PERIODS) for name in ("own_error", "fitted_error", "shared_error", "belief")),
         )  # fmt: skip
 
 

@@ -20,6 +20,7 @@ WILD = 2.5
 """A reference's weight falls beyond this many standard deviations of its anchor's errors."""
 ODD = 3.0
 """An anchor's say falls beyond this many times the typical anchor's error, and is nil at twice that."""
+CAP = 5.0
 _FAR = 8.0
 """In standard units. A reading beyond this must not steer a slope."""
 _CLEAN = 1e10
@@ -44,6 +45,10 @@ class Panel:
 
     def anchor_means(self, values: Floats) -> Floats:
         return np.bincount(self.anchor, values) / self.counts
+
+    def at_rows(self, curves: Floats) -> Floats:
+        """The value of each row's own curve at that row."""
+        return np.einsum("...rt,rt->...r", curves, self.terms)  # type: ignore[no-any-return]
 
     def grams(self, weights: Floats, rows: slice = slice(None)) -> Floats:
         """For each anchor, the weighted sum of [terms, y]ᵀ [terms, y] over its rows."""
@@ -103,7 +108,7 @@ class Panel:
         near = 1 / np.maximum(remoteness / _FAR, 1) ** 2
         weights = near
         for _ in range(2):
-            errors = self.y - (self.terms * self._solve(self.grams(weights))[self.anchor]).sum(axis=1)
+            errors = self.y - self.at_rows(self._solve(self.grams(weights))[self.anchor])
             sizes = np.abs(errors)
             noise = 1.25 * self.anchor_means(np.minimum(sizes, 3 * self.anchor_means(sizes)[self.anchor]))
             self.noise = noise[self.anchor] + 1 / _CLEAN
@@ -127,6 +132,8 @@ class Panel:
             say = 1 / np.maximum(distance, 1) ** 2
         self.trust: Floats = np.clip(2 - distance / ODD, 0, 1)
         """Periods by anchors, from 0 to 1."""
+        self.trust_so_far: Floats = np.minimum.accumulate(self.trust)
+        """An anchor's own curve is spoilt from its first fault on."""
 
     def _solve(self, gram: Floats) -> Floats:
         return np.linalg.solve(gram[..., :-1, :-1] + np.diag(1 / self.prior), gram[..., :-1, -1:])[..., 0]
@@ -151,6 +158,13 @@ def _typical_fit(columns: Floats, anchor: Integers) -> tuple[Floats, Floats, flo
     shares, relevance = slopes * with_y / of_y, with_y**2 / of_y / (variances + TINY)
     unexplained = max(float(np.median(1 - shares.sum(axis=1))), 1 / _CLEAN)
     return np.median(relevance, axis=0), np.median(np.abs(shares), axis=0), 1 / unexplained
+
+
+def capped(errors: Floats, weights: Floats) -> Floats:
+    """Errors held within CAP times their weighted mean size, along the last axis."""
+    total = (np.abs(errors) * weights).sum(axis=-1, keepdims=True)
+    limit = CAP * total / (weights.sum(axis=-1, keepdims=True) + TINY)
+    return np.clip(errors, -limit, limit)
 
 
 def median_of(values: Floats, present: np.ndarray) -> Floats:
