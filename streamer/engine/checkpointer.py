@@ -15,7 +15,7 @@ import numpy as np
 
 from streamer.engine.checkpoint import LATEST, POSTERIOR, Record, seal
 from streamer.engine.join import Join
-from streamer.engine.journal import Events, Transaction, entry_of, journal_name, journal_record
+from streamer.engine.journal import Events, Transaction, entry_of, journal_name, journal_records
 from streamer.engine.ledger import Ledger, SlotSet
 from streamer.engine.rows import ROW_HEADER, join_rows, layout_id
 from streamer.model.bank import Bank
@@ -48,8 +48,8 @@ class Checkpointer:
         self._events: list[Events] = []
         self._urgent = SlotSet()
         self._deleted: list[Record] = []
-        self._journal: deque[int] = deque()
-        """The sequence numbers of the stored journal records."""
+        self._journal: deque[tuple[int, int]] = deque()
+        """The sequence number and part of each stored journal record, in order."""
         self._queue: deque[tuple[Integers, Integers]] = deque()
         """Slots that fell behind, with the `behind_since` that each had then, oldest first."""
         self._credit = 0.0
@@ -57,7 +57,7 @@ class Checkpointer:
         self._latest_cost = _LATEST_SURCHARGE * (_part_bytes(bank.layout, "readings") + _RECORD_OVERHEAD)
         self._row_cost = bank.posteriors.row_bytes + _RECORD_OVERHEAD
 
-    def resume(self, journal: list[int], last_sequence: int) -> None:
+    def resume(self, journal: list[tuple[int, int]], last_sequence: int) -> None:
         """Carry on after a restore, which has filled in the ledger."""
         self._journal = deque(journal)
         self._sequence = last_sequence + 1
@@ -168,14 +168,15 @@ class Checkpointer:
                 arrival_ms = np.fmax.reduce(ledger.arrival_ms[events.slots], initial=arrival_ms)
         if not entries:
             return []
-        self._journal.append(self._sequence)
-        return [journal_record(self._sequence, Transaction(float(arrival_ms), entries))]
+        records = journal_records(self._sequence, Transaction(float(arrival_ms), entries))
+        self._journal += ((self._sequence, part) for part in range(len(records)))
+        return [*records]
 
     def _trim_journal(self) -> list[Record]:
         oldest_needed = self._queue[0][1][0] if self._queue else self._sequence + 1
         records: list[Record] = []
-        while self._journal and self._journal[0] < oldest_needed:
-            records.append((journal_name(self._journal.popleft()), None))
+        while self._journal and self._journal[0][0] < oldest_needed:
+            records.append((journal_name(*self._journal.popleft()), None))
         return records
 
 

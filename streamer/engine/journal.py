@@ -4,6 +4,7 @@ An event names its key by the number in the key's stored row, which is shorter t
 holds the model's input and nothing of its state, so a later release can replay it with its own model.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,9 +13,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.engine.checkpoint import JOURNAL, corrupt, decode, seal
+from streamer.engine.checkpoint import JOURNAL, corrupt, seal
 from streamer.formats.columns import Readings
 from streamer.model.results import ORDINARY, Integers
+
+_RECORD_BYTES = 900_000
+"""A broker takes records of up to 1 MB by default."""
+_NAME = re.compile(JOURNAL + rb"(\d{1,18})(?:/(\d{1,9}))?")
 
 
 class Events(NamedTuple):
@@ -60,26 +65,44 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Transaction(msgspec.Struct, array_like=True, gc=False):
-    """One journal record."""
+    """All that one flush adds to the journal."""
 
     arrival_ms: float
     entries: list[Entry]
 
 
-def journal_name(sequence: int) -> bytes:
-    return b"%b%d" % (JOURNAL, sequence)
+_decode = msgspec.msgpack.Decoder(Transaction).decode
 
 
-def journal_record(sequence: int, transaction: Transaction) -> tuple[bytes, bytes]:
-    return seal(journal_name(sequence), msgspec.msgpack.encode(transaction))
+def journal_records(sequence: int, transaction: Transaction) -> list[tuple[bytes, bytes]]:
+    """`journal/SEQUENCE` and, for a transaction too long for one record, `journal/SEQUENCE/PART`."""
+    payload = msgspec.msgpack.encode(transaction)
+    return [
+        seal(journal_name(sequence, part), payload[start : start + _RECORD_BYTES])
+        for part, start in enumerate(range(0, len(payload), _RECORD_BYTES))
+    ]
 
 
-def read_journal(name: bytes, value: bytes, features: int) -> tuple[int, Transaction]:
-    """A record's place in the journal, and its contents."""
-    transaction, digits = decode(name, value, Transaction, msgspec.msgpack.decode), name.removeprefix(JOURNAL)
-    if not digits.isdigit() or any(len(each.x) != 8 * features * each.count for each in transaction.entries):
-        raise corrupt(name, "it is not a numbered list of readings with this model's features")
-    return int(digits), transaction
+def journal_name(sequence: int, part: int) -> bytes:
+    return b"%b%d/%d" % (JOURNAL, sequence, part) if part else b"%b%d" % (JOURNAL, sequence)
+
+
+def place_in_journal(name: bytes) -> tuple[int, int]:
+    """The sequence number and the part."""
+    if not (match := _NAME.fullmatch(name)):
+        raise corrupt(name, "it is not numbered")
+    return int(match[1]), int(match[2] or 0)
+
+
+def read_transaction(sequence: int, parts: dict[int, bytes], features: int) -> Transaction:
+    name = journal_name(sequence, 0)
+    try:
+        transaction = _decode(b"".join(parts[part] for part in sorted(parts)))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise corrupt(name, str(error)) from None
+    if any(len(each.x) != 8 * features * each.count for each in transaction.entries):
+        raise corrupt(name, "its readings do not have this model's features")
+    return transaction
 
 
 def entry_of(events: Events, numbers: NDArray[np.uint32], rows: Integers | slice) -> Entry:

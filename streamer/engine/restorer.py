@@ -22,7 +22,15 @@ from streamer.engine.checkpoint import (
     format_of,
     unseal,
 )
-from streamer.engine.journal import Entry, Events, Transaction, read_journal, readings_of
+from streamer.engine.journal import (
+    Entry,
+    Events,
+    Transaction,
+    journal_name,
+    place_in_journal,
+    read_transaction,
+    readings_of,
+)
 from streamer.engine.ledger import Ledger
 from streamer.engine.rows import ROW_HEADER, layout_id, layout_name, split_rows
 from streamer.errors import StateError
@@ -51,8 +59,8 @@ class Restorer:
         self.damaged: dict[bytes, StateError] = {}
         """By name. A damaged record matters only if no later one replaces it."""
         self.layouts: dict[bytes, Layout] = {}
-        self.journal: list[int] = []
-        """After `finish`, the sequence numbers of the stored journal records."""
+        self.journal: list[tuple[int, int]] = []
+        """After the replay, the sequence number and part of each stored journal record."""
         self.last_sequence = 0
         self._own_layout = layout_id(bank.layout).to_bytes(4, "little")
         self._deferred: dict[bytes, bytes] = {}
@@ -107,12 +115,7 @@ class Restorer:
                 self._load(payloads, partial(load, known[layout]))
 
     def replay_journal(self, replay: Replay) -> None:
-        transactions: dict[int, Transaction] = {}
-        for name, value in self._take_deferred(JOURNAL):
-            with self.noting_damage(name):
-                transactions.update([read_journal(name, value, len(self._bank.spec.features))])
-        self.journal = sorted(transactions)
-        self.last_sequence = max([self.last_sequence, *self.journal[-1:]])
+        transactions = self._read_journal()
         if self._bank.slots:
             by_number = np.argsort(self._ledger.number)
             numbers = self._ledger.number[by_number].astype(np.int64)
@@ -121,6 +124,21 @@ class Restorer:
                 found = np.searchsorted(numbers, wanted).clip(max=len(numbers) - 1)
                 slots = np.where((numbers[found] == wanted) & (wanted > 0), by_number[found], UNKNOWN)
                 self._replay_run(run, slots, readings, replay)
+
+    def _read_journal(self) -> dict[int, Transaction]:
+        payloads: dict[int, dict[int, bytes]] = {}
+        for name, value in self._take_deferred(JOURNAL):
+            with self.noting_damage(name):
+                sequence, part = place_in_journal(name)
+                payloads.setdefault(sequence, {})[part] = unseal(name, value)
+        self.journal = sorted((sequence, part) for sequence, parts in payloads.items() for part in parts)
+        self.last_sequence = max(self.last_sequence, *payloads, 0)
+        transactions = {}
+        while payloads:
+            sequence, parts = payloads.popitem()
+            with self.noting_damage(journal_name(sequence, min(parts, default=0))):
+                transactions[sequence] = read_transaction(sequence, parts, len(self._bank.spec.features))
+        return transactions
 
     def _replay_run(
         self, run: list[_Journalled], slots: Integers, readings: Readings, replay: Replay
@@ -193,7 +211,7 @@ class Restorer:
             self._ledger.clear(np.array([slot]))
 
     def _refuse(self, name: bytes, error: StateError) -> None:
-        self.damaged[name] = error
+        self.damaged.setdefault(name, error)
         if name.startswith(POSTERIOR):
             self._release(name)
 

@@ -105,6 +105,17 @@ def test_a_caught_up_worker_writes_little_state_and_keeps_its_journal_short(keys
     assert sum(map(len, stored.state.values())) < 2.2 * rows + 10_000
 
 
+def test_a_long_transaction_fits_records_that_any_broker_takes():
+    stored, random = Stored(make_settings(input=FEATURES)), np.random.default_rng(0)
+    stored.commit(traffic(random, 5000, 0, 5000, 1))
+    stored.commit(traffic(random, 5000, 5000, 50_000, 1))
+    assert b"journal/2/1" in stored.state and max(map(len, stored.state.values())) < 1_000_000
+    stored.restart()
+    assert set(stored.calibrator.summary(np.arange(5000)).n) == {11}
+    stored.commit(checkpoint="whole")
+    assert not [name for name in stored.state if name.startswith(b"journal/")]
+
+
 def test_restarts_in_quick_succession_do_not_let_the_journal_grow():
     stored, random = Stored(make_settings(input=FEATURES)), np.random.default_rng(0)
     stored.commit(traffic(random, 100, 0, 100, 1))
