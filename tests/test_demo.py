@@ -46,7 +46,7 @@ def test_a_piped_demo_shows_the_error_and_uncertainty_fall_serves_http_and_stops
     first, _, last = ([float(figure) for figure in re.search(HEADLINE, line).groups()] for line in lines)
     assert last[1] < last[0] / 3
     assert last[2] < first[2]
-    assert "lost-reference" in table
+    assert re.search("never-referenced.*borrowed", table)
     assert "\x1b" not in "".join(lines) + table
 
 

@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 
@@ -33,3 +35,13 @@ def test_the_dashboards_are_what_their_script_builds(tmp_path):
     assert shipped == {path.name: path.read_text() for path in tmp_path.iterdir()}, (
         "run config/grafana/build.py"
     )
+
+
+def test_links_between_dashboards_are_in_view_and_a_sensors_value_comes_first():
+    dashboards = {
+        path.stem: json.loads(path.read_text()) for path in (ROOT / "config/grafana/dashboards").iterdir()
+    }
+    assert [link.get("placement") for each in dashboards.values() for link in each["links"]] == [None] * 3
+    first = min(dashboards["sensor"]["panels"], key=lambda panel: panel["gridPos"]["y"])
+    shown = {re.search(r"streamer_key_(\w+)", query["expr"])[1] for query in first["targets"]}
+    assert shown == {"value", "lower", "upper", "last_reference"}
