@@ -54,9 +54,9 @@ class SimulatedFleet:
         shape = (sensors, len(features))
         self._periods = random.uniform(15, 45, len(features))
         self._phases = random.uniform(0, 2 * np.pi, shape)
-        self._gain = random.uniform(0.7, 1.3, shape)
-        self._gain[DRIFTING] = 1  # or its drift could begin by cancelling its gain's error
-        self._offset = random.uniform(5, 20, shape)
+        # The sensors are of one make, so they err alike, though not equally.
+        self._gain = random.uniform(1.15, 1.25, shape)
+        self._offset = random.uniform(6, 12, shape)
         self._sensitivity = random.uniform(0, 0.2, shape)
         self._noise_std = random.uniform(0.6, 1.2, shape)
 
