@@ -162,10 +162,16 @@ def test_a_worker_outlives_its_broker_and_the_tools_work_beside_it(tmp_path, bro
         assert database.execute("SELECT count(*) FROM outbox").fetchone() == (0,)
 
 
-def test_the_reference_comes_on_its_own_topic_whose_wildcard_is_the_site(tmp_path, broker, peer):
-    join = (
-        'reference = { topic = "stations/+/pm", site_name = "roof", period = "10m" }\nmodel.adaptive = false'
-    )
+@pytest.mark.parametrize(
+    "join",
+    [
+        'topic = "stations/+/pm", sites = [{ key = "a", site = "roof" }]',
+        'topic = "stations/roof/pm", site_name = "our station"',
+    ],
+    ids=["the wildcard is the site", "one site"],
+)
+def test_the_reference_comes_on_its_own_topic(tmp_path, broker, peer, join):
+    join = f'reference = {{ {join}, period = "10m" }}\nmodel.adaptive = false'
     config, start = configure(tmp_path, broker, top=join), 1_700_000_400
     drain(config)
     peer.publish(("sensors/a/raw", {"time": start + 60 * at, "x": at // 10}) for at in range(51))

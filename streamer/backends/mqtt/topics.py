@@ -44,7 +44,11 @@ class Topics:
         """None for a topic that only an earlier configuration subscribed to."""
         for each in self.filters:
             if topic_matches_sub(each, topic):
-                return Origin(each == self.reference, _key_in(topic, each).encode())
+                is_reference = each == self.reference
+                # A reference with no site in its topic takes it from a field, or from reference.site_name.
+                return Origin(
+                    is_reference, (_key_in(topic, each) or ("" if is_reference else topic)).encode()
+                )
         return None
 
     def _for_key(self, template: str, key: str) -> str:
@@ -86,8 +90,8 @@ def topic_matching(topic_filter: str, key: str) -> str:
 
 
 def _key_in(topic: str, topic_filter: str) -> str:
-    """The levels under each +. Failing those, what # stands for, and failing that the whole topic."""
+    """The levels under each +. Failing those, what # stands for."""
     levels, wanted = topic.split("/"), topic_filter.split("/")
     if "+" in wanted:
         return "/".join(level for level, each in zip(levels, wanted, strict=False) if each == "+")
-    return "/".join(levels[len(wanted) - 1 :]) if wanted[-1] == "#" else topic
+    return "/".join(levels[len(wanted) - 1 :]) if wanted[-1] == "#" else ""
