@@ -257,7 +257,7 @@ def test_the_state_gets_the_final_calibrations_and_keeps_its_other_keys_and_hist
         return json.loads(command("state", "show", "c.toml", key, "--state", database).stdout)["mean"]
 
     untouched = show("s3", "live.db")
-    run(folder, table[table["key"] != "s3"][::-1], "--state", "live.db")
+    run(folder, blanked(table, table["key"] == "s3")[::-1], "--state", "live.db")
     assert (show("s1", "live.db"), show("s3", "live.db")) == (show("s1", "right.db"), untouched)
     *earlier, last = command("state", "history", "c.toml", "s1", "--state", "live.db").lines
     assert (last["id"], last["mean"]) == (earlier[-1]["id"] + 1, show("s1", "right.db"))

@@ -88,15 +88,19 @@ def _try(
     shifts.add_readings(readings)
     warnings = shifts.warn()
 
-    trials = {}
+    trials, failures = {}, []
     for target, own_settings in settings.by_target.items():
         join = join_for(settings, target, references)
         try:
             trials[target] = Trial(own_settings, readings.of_target(target)[1], join, protocol)
         except ConfigurationError as error:
-            raise ConfigurationError(f"{config}{f', {target}' * bool(target)}: {error}") from None
-        finally:
-            log_outcomes(join, target)
+            failures.append(f"{config}{f', target {target}' * bool(target)}: {error}")
+        log_outcomes(join, target)
+    if not trials:
+        raise ConfigurationError("; ".join(failures))
+    for failure in failures:
+        log.warning("%s", failure)
+    warnings += failures
     figures = {target: trial.figures() for target, trial in trials.items()}
     return Candidate(config, settings.name, trials, figures, rejections, warnings)
 

@@ -94,9 +94,16 @@ def reprocess(
             database.write([stored.flush("whole")])
 
     keys = {key for target in targets.values() for key in target.bank.slots}
-    log.info("%d readings, %d keys, %d rejected", count, len(keys), rejected)
+    log.info(
+        "%d %s, %d keys, %d rejected", count, "readings" if periods else "predictions", len(keys), rejected
+    )
     for name, target in targets.items():
         log_outcomes(target.join, name)
+        if count and not target.join and not target.referenced_keys():
+            log.warning(
+                "no reading has a reference%s: check input.target, or give --reference",
+                f" for {name}" * bool(name),
+            )
     shifts.warn()
 
 
@@ -107,12 +114,13 @@ def _kept_in(spool: Spool[Decoded], batches: Iterable[Decoded]) -> Iterator[Deco
 
 
 def _import_of(settings: Settings, targets: Mapping[str, Target]) -> Import:
-    """The command that gives a partition each key's final calibration, and records that it did."""
+    """The command that gives a partition the final calibration of each key that had references."""
     scratch = Partition(settings)
     for name, target in targets.items():
         calibrator, bank = scratch.calibrators[name], target.bank
-        slots = calibrator.admit(list(bank.slots), Effects(0))
-        calibrator.bank.load(slots, bank.dump(list(bank.slots.values())), bank.layout)
+        keys = target.referenced_keys()
+        slots = calibrator.admit(keys, Effects(0))
+        calibrator.bank.load(slots, bank.dump(bank.find(keys)), bank.layout)
         calibrator.rewritten(slots)
     records = {name.decode(): value for name, value in scratch.flush("whole").state if value is not None}
     return Import(records, recorded=True)

@@ -63,6 +63,10 @@ class Target:
             advance(len(stretch.groups.members))
         return results
 
+    def referenced_keys(self) -> list[str]:
+        counts = self.bank.summary(np.arange(len(self.bank))).n
+        return [key for key, count in zip(self.bank.slots, counts.tolist(), strict=True) if count]
+
     def _site_codes(self, names: Iterable[str]) -> Integers:
         return np.array([self._sites.setdefault(name, len(self._sites)) for name in names], np.int64)
 
