@@ -3,13 +3,13 @@
 import re
 import shlex
 from itertools import takewhile
+from typing import get_args
 
 import pytest
 from pydantic import BaseModel
 
 from streamer.cli.parser import parse
 from streamer.settings import Settings, load_settings
-from streamer.settings.reference import ReferenceSettings
 from tests.files import command, write
 from tests.harness import create_topic
 from tests.support import ROOT, streamer
@@ -50,20 +50,31 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
-def test_every_configuration_loads_and_every_command_parses(tmp_path):
-    configurations = [block for page in PAGES for block in blocks(page, "toml")]
-    assert {load_settings(write(tmp_path / "example.toml", text)).name for text in configurations} == {
-        "ozone"
-    }
-    assert {"run", "replay"} <= {parse(words).action for page in PAGES for words in commands(page)}
+@each_page
+def test_every_configuration_loads_and_every_command_parses(page, tmp_path):
+    secret = write(tmp_path / "secret", "password")
+    for text in blocks(page, "toml"):
+        named = text if re.search(r"^name = ", text, re.MULTILINE) else f'name = "fragment"\n{text}'
+        assert load_settings(
+            write(tmp_path / "example.toml", re.sub(r'/run/secrets/[^"]+', str(secret), named))
+        )
+    for words in commands(page):
+        assert parse(words).action
+
+
+def settings_in(annotation):
+    """The name of every setting in a section, and in the sections within it."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield field.alias or name
+            yield from settings_in(field.annotation)
+    for inner in get_args(annotation):
+        yield from settings_in(inner)
 
 
 def test_every_setting_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
-    kinds = [Settings, ReferenceSettings]
-    kinds += [type(f.default) for kind in kinds for f in kind.model_fields.values()]
-    names = {name for kind in kinds if issubclass(kind, BaseModel) for name in kind.model_fields}
-    assert [name for name in names if not re.search(rf"`[\[\w.]*\b{name}\b", manual)] == []
+    code = " ".join(re.findall(r"`[^`\n]+`", "".join(map(prose, PAGES))))
+    assert [name for name in settings_in(Settings) if not re.search(rf"\b{name}\b", code)] == []
 
 
 @pytest.mark.parametrize(
