@@ -266,7 +266,7 @@ def _instant(text: str, settings: Settings) -> float:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
         raise ConfigurationError(f"--to: write a time such as 2025-03-01T12:00:00Z, not {text!r}") from None
-    return moment.replace(tzinfo=moment.tzinfo or settings.input.zone).timestamp() * 1000
+    return round(moment.replace(tzinfo=moment.tzinfo or settings.input.zone).timestamp() * 1000, 3)
 
 
 def _database(settings: Settings, state: Path | None) -> Path | None:

@@ -2,6 +2,7 @@ import csv
 import sqlite3
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -195,3 +196,12 @@ def test_state_moves_into_a_target_and_each_tool_can_be_held_to_one(tool, tmp_pa
         ]
     tool("reset", "a", "--target", "no2")
     assert [line["target"] for line in tool("list").lines if line["key"] == "a"] == ["o3"]
+
+
+def test_a_rollback_sees_past_a_reset_and_a_wrong_set_that_no_reading_has_followed(tool, tmp_path):
+    tool("freeze", "a")
+    good = tool("history", "a").lines[-1]
+    tool("reset", "a")
+    tool("set", write(tmp_path / "wrong.csv", "key,intercept,x\na,0,100\n"))
+    tool("rollback", "a", "--to", datetime.fromtimestamp(good["time"] / 1000, UTC).isoformat())
+    assert tool("show", "a").lines[0]["mean"] == pytest.approx(good["mean"])

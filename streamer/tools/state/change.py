@@ -1,6 +1,7 @@
 """`state set`, `freeze`, `thaw`, `rollback`, `reset` and `expire`. All of them work while workers run."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -102,26 +103,23 @@ def rollback(
     until: float | None,
     record_id: int | None,
 ) -> None:
-    """Take each key back to its last record at or before a time, or else to the one with an id."""
-
-    def wanted(record: dict[str, Any]) -> bool:
-        if until is None:
-            return bool(record["id"] == record_id)
-        # A curve that was set before the key's first reading has no time.
-        return record["time"] is None or record["time"] <= until
-
+    """Take each key back to its last curve at or before a time, or else to the record with an id."""
     targets = chosen_targets(settings, target)
     asked = set(Whereabouts(store, None, targets).holders if keys is None else keys)
-    chosen = {
-        (record["key"], record.get("target", "")): record
-        for record in store.history(asked)
-        if record.get("target", "") in targets and wanted(record)
-    }
+    chosen: dict[tuple[str, str], dict[str, Any]] = {}
+    times: dict[tuple[str, str], float] = defaultdict(lambda: -math.inf)
+    for record in store.history(asked):
+        owner = record["key"], record.get("target", "")
+        # A record with no time comes just after the one before it.
+        times[owner] = math.nextafter(times[owner], math.inf) if record["time"] is None else record["time"]
+        wanted = record["id"] == record_id if until is None else times[owner] <= until
+        if wanted and owner[1] in targets and any(weight is not None for weight in record["mean"]):
+            chosen[owner] = record
     if lacking := sorted(asked - {key for key, _ in chosen}):
         which = "by that time" if record_id is None else f"with the id {record_id}"
         if keys is not None or not chosen:
             raise StreamerError(
-                f"the key {lacking[0]!r} has no calibration record {which}, so nothing was rolled back; "
+                f"the key {lacking[0]!r} has no recorded curve {which}, so nothing was rolled back; "
                 '"streamer state history" shows its records'
             )
         log.warning(
