@@ -16,6 +16,7 @@ from tests.faults.campaign import plan, play
 from tests.faults.memory import measure_memory
 from tests.faults.recovery import measure_recovery
 from tests.faults.trial import warm_up
+from tests.faults.upgrade import check_upgrade
 from tests.harness import CLIENTS
 
 SPAWN = get_context("spawn")
@@ -69,7 +70,9 @@ def summarise(client, outcomes):
 
 def main():
     parser = ArgumentParser(prog="python -m tests.faults", description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["campaign", "recovery", "memory"], help="(default: all)")
+    parser.add_argument(
+        "part", nargs="?", choices=["campaign", "recovery", "memory", "upgrade"], help="(default: all)"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--confluent", type=int, default=300, metavar="N", help="faults (default: 300)")
     parser.add_argument("--kafka-python", type=int, default=100, metavar="N", help="faults (default: 100)")
@@ -86,6 +89,7 @@ def main():
         ),
         "recovery": lambda: measure_recovery(folder),
         "memory": lambda: measure_memory(folder, "confluent", options.events),
+        "upgrade": lambda: check_upgrade(folder),
     }
     if failed := [name for name, part in parts.items() if options.part in (None, name) and not part()]:
         sys.exit(f"FAILED: {', '.join(failed)}. The workers' logs are in {folder}")

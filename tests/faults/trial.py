@@ -103,13 +103,13 @@ class Trial:
             self._cleanup.callback(self.links[label].close)
         return self.links[label]
 
-    def start(self, label, *arguments, stable=True, proxied=True, env=None):
+    def start(self, label, *arguments, stable=True, proxied=True, env=None, launch=None):
         environment = {"STREAMER_HTTP__PORT": "0", "PYTHONFAULTHANDLER": "1"}
         if stable:
             environment["STREAMER_KAFKA__WORKER_ID"] = label
         if proxied:
             environment["STREAMER_KAFKA__BOOTSTRAP_SERVERS"] = self.link(label).bootstrap
-        worker = Worker(self.config, *arguments, env=environment | (env or {}), launch=self._launch)
+        worker = Worker(self.config, *arguments, env=environment | (env or {}), launch=launch or self._launch)
         self.workers[label] = self._cleanup.enter_context(worker)
         return worker
 

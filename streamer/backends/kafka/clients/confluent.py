@@ -1,5 +1,6 @@
 """The client interface on confluent-kafka."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -176,7 +177,11 @@ class ConfluentWriter(Writer):
             self._producer.poll(0)  # Frees the messages that have been delivered.
 
     def flush(self) -> None:
-        waiting = _call.once(lambda: self._producer.flush(self._deadline), self._deadline + 1)
+        # With no reports of success to wake it, one long flush would look at its queue only every 10 ms.
+        deadline = time.monotonic() + self._deadline
+        with _translated():
+            while (waiting := self._producer.flush(0.001)) and time.monotonic() < deadline:
+                pass
         if self._undelivered:
             raise _failure(self._undelivered[0])
         if waiting:
