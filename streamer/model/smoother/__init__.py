@@ -8,6 +8,7 @@ Events come in stretches that are sorted by key and time. A long key may run on 
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -40,28 +41,28 @@ class Smoother:
 
     def smooth(self, stretches: Sequence[Stretch]) -> Iterator[tuple[int, Stretch, Predictions]]:
         """Each stretch with its number and a prediction for each of its groups, from last to first."""
-        starts, later = self._starts(stretches), self._nothing()
-        for number in reversed(range(len(stretches))):
-            stretch = stretches[number]
-            predictions = self._by_final_curves(number, stretch)
-            if self._spec.adaptive:
-                with np.errstate(all="ignore"):
-                    later = self._smooth(number, stretch, starts[number], later, predictions)
-            yield number, stretch, predictions
+        with ThreadPoolExecutor(2, "smoother") as threads:
+            starts, later = self._starts(stretches, threads), self._nothing()
+            for number in reversed(range(len(stretches))):
+                stretch = stretches[number]
+                predictions = self._by_final_curves(number, stretch)
+                if self._spec.adaptive:
+                    with np.errstate(all="ignore"):
+                        later = self._smooth(number, stretch, starts[number], later, predictions, threads)
+                yield number, stretch, predictions
 
     def _nothing(self) -> _Carried:
         return [Moments.zero(self._shapes.model.states) for _ in range(2)]
 
-    def _starts(self, stretches: Sequence[Stretch]) -> list[_Carried]:
+    def _starts(self, stretches: Sequence[Stretch], threads: Executor) -> list[_Carried]:
         """The filter's state before each stretch, which matters where a key runs on into it."""
         starts = [self._nothing()]
         for number in range(len(stretches) - 1):
             carried = deepcopy(starts[-1])
-            if self._spec.adaptive and not np.isnan(stretches[number + 1].previous_time):
+            if self._spec.adaptive and self.lives.runs_on[number]:
                 stretch = stretches[number]
                 systems, _ = self._systems(number, stretch, self.lives.rows(stretch))
-                for system, moments in zip(systems, carried, strict=True):
-                    filter_forward(system, moments, Estimates.empty(system))
+                list(threads.map(filter_forward, systems, carried, map(Estimates.empty, systems)))
             starts.append(carried)
         return starts
 
@@ -74,14 +75,20 @@ class Smoother:
         return stretch.groups.averaged(predictions)
 
     def _smooth(
-        self, number: int, stretch: Stretch, start: _Carried, later: _Carried, predictions: Predictions
+        self,
+        number: int,
+        stretch: Stretch,
+        start: _Carried,
+        later: _Carried,
+        predictions: Predictions,
+        threads: Executor,
     ) -> _Carried:
         """Improve the predictions, given what the later stretches say. Returns that for the one before."""
         rows = self.lives.rows(stretch)
         for attempt in range(_MOST_WILD + 1):
             systems, extras = self._systems(number, stretch, rows)
             earlier = deepcopy(later)
-            near, far = map(smoothed, systems, deepcopy(start), earlier)
+            near, far = threads.map(smoothed, systems, deepcopy(start), earlier)
             misfit = near.error**2 / rows["scales"]["step_noise"][stretch.keys]
             if attempt == _MOST_WILD or not self._drop_wildest(stretch, misfit):
                 break

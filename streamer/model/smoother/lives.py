@@ -72,6 +72,8 @@ class Lives:
         """In seconds, of those that are believed."""
         self._first_references: list[_Reference | None] = []
         """Of each stretch."""
+        self.runs_on: list[bool] = []
+        """For each stretch but the last, whether its last key runs on into the next."""
 
     def review(self, events: Events, filtered: Predictions, groups: Groups) -> Stretch:
         """Take the next stretch, with the filter's prediction for each of its events."""
@@ -83,6 +85,8 @@ class Lives:
         judged = (sharp & (filtered.n >= model.window)) | np.isin(events.kind, (CALIBRATION, TARE))
         previous = self._last_event_time[first_slot], self.last_reference_time[first_slot]
         stretch = Stretch(events, groups, time, verdicts, filtered.variance, ~judged, *previous)
+        if self._first_references:
+            self.runs_on.append(not np.isnan(stretch.previous_time))
         self._note_references(stretch)
         self._note_noise(stretch, filtered)
         return stretch

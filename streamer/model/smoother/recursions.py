@@ -11,6 +11,7 @@ as one more state, so its variance includes every correlation within the group.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ def _decay(vector: Cells, matrix: Cells, decay: Cells, size: int) -> None:
                 matrix[other * size + state] *= decay[state]
 
 
-@kernel
+@partial(kernel, nogil=True)
 def filter_forward(system: System, moments: Moments, estimates: Estimates) -> None:
     """Take `moments` from before the first event to after the last."""
     size, group = len(moments.vector), 0
@@ -113,6 +114,9 @@ def filter_forward(system: System, moments: Moments, estimates: Estimates) -> No
             covariance[state * (size + 1)] += system.added[event, state]
             cross[state] *= decay[state]
 
+        if system.weight[event] == 0 and math.isnan(system.y[event]):
+            group += system.closes[event]
+            continue
         _multiply(covariance, loadings, gain, size)
         expected, variance, weight = (
             dot(mean, loadings, size),
@@ -137,7 +141,7 @@ def filter_forward(system: System, moments: Moments, estimates: Estimates) -> No
         group += system.closes[event]
 
 
-@kernel
+@partial(kernel, nogil=True)
 def _smooth_back(system: System, moments: Moments, estimates: Estimates, spare: Floats) -> None:
     """Take `moments` from after the last event to before the first."""
     size, group = len(moments.vector), len(estimates.mean) - 1

@@ -1,10 +1,12 @@
 """Writes the results of every target together: for each reading in input order, or for each period."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
+from streamer.backends.files import read_ahead
 from streamer.formats.columns import SKIPPED, USABLE, Decoded, Readings, TargetColumns
+from streamer.formats.output import Answers
 from streamer.formats.spool import Rows
 from streamer.formats.writers import Writer
 from streamer.model.keys import CodedKeys
@@ -23,18 +25,25 @@ def write_readings(
     results: Mapping[str, Iterable[Rows]],
     advance: Callable[[int], object],
 ) -> None:
-    queues = {name: Queue(each, "row") for name, each in results.items()}
-    written = 0
-    for batch in inputs:
+    for batch, answers in read_ahead(_answered(inputs, results)):
         writer.account_for(batch)
-        if readings := batch.readings:
-            written += len(readings)
-            answers = {
-                name: (readings.of_target(name)[0], as_predictions(queue.take_through(written - 1)))
-                for name, queue in queues.items()
-            }
-            writer.write(readings, answers)
-            advance(len(readings))
+        if batch.readings:
+            writer.write(batch.readings, answers)
+            advance(len(batch.readings))
+
+
+def _answered(
+    inputs: Iterable[Decoded], results: Mapping[str, Iterable[Rows]]
+) -> Iterator[tuple[Decoded, Answers]]:
+    queues = {name: Queue(each, "row") for name, each in results.items()}
+    count = 0
+    for batch in inputs:
+        count += len(batch.readings)
+        answers = {
+            name: (batch.readings.of_target(name)[0], as_predictions(queue.take_through(count - 1)))
+            for name, queue in queues.items()
+        }
+        yield batch, answers
 
 
 def settings_for_means(settings: Settings) -> Settings:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.backends.files import read_ahead
 from streamer.engine.join import WholeJoin
 from streamer.engine.join.sites import for_each_name
 from streamer.formats import spool
@@ -47,14 +48,14 @@ class Target:
         smoother = Smoother(self.bank.posteriors)
         stretches: Spool[Stretch] = Spool()
         row_numbers: Spool[Integers] = Spool()
-        for rows in self._pieces():
+        for rows in read_ahead(self._pieces()):
             stretches.append(self._filter(rows, smoother))
             row_numbers.append(rows["row"].copy())
             advance(len(rows))
         borrowing = Borrowing(self._spec, list(self.bank.slots), stretches) if self._spec.pool else None
 
         results = Sorter("time", "slot") if self._periods else Sorter("row")
-        for number, stretch, predictions in smoother.smooth(stretches):
+        for number, stretch, predictions in read_ahead(smoother.smooth(stretches)):
             if borrowing:
                 last_reference = 1000 * smoother.lives.last_reference_time[stretch.events.slots]
                 borrowing.improve(number, stretch, predictions, last_reference)
