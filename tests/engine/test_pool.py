@@ -13,9 +13,9 @@ from streamer.engine.commands import (
     decode_command,
     encode_command,
 )
-from streamer.engine.partition import Partition
+from streamer.engine.partition import Partition, References
 from streamer.model.results import BORROWED, WARMING_UP
-from tests.calibrators import Stored, compacted, make_settings, readings
+from tests.calibrators import HOUR, MINUTE, START, Stored, compacted, make_settings, readings, references
 from tests.model.fleets import Network
 
 PLAIN = make_settings(input={"features": ["raw", "warmth"]})
@@ -160,7 +160,30 @@ def test_the_summary_of_a_key_is_its_last_prediction_whether_it_borrows_or_is_he
     last = stored.predict(batch(np.arange(288), np.arange(9), y)).take(slice(-2, None))
     summary = stored.calibrator.summary(np.array([7, 8]))
     assert (summary.status.tolist(), summary.status[1]) == (last.status.tolist(), BORROWED)
-    assert [*summary.mean, *summary.upper] == pytest.approx([*last.mean, *last.upper], abs=0.1)
+    assert summary.mean == pytest.approx(last.mean, abs=0.05)
+    assert summary.half_width == pytest.approx(last.upper - last.mean, rel=0.1)
+
+
+def test_each_target_has_a_pool_of_its_own_that_learns_from_joined_references():
+    settings = make_settings(
+        input={"site": "site"},
+        reference={"period": "1h"},
+        model={"pool": True},
+        targets={name: {"features": ["raw"], "target": name} for name in ("up", "down")},
+    )
+    stored, random = Stored(settings), np.random.default_rng(0)
+    for hour in range(40):
+        level, start = random.uniform(10, 90), START + hour * HOUR
+        keys, minutes = ["a", "b", "c", "far"] * 12, np.arange(48) // 4 * 5
+        raw = level + 10 * np.sin(minutes / 60 * 2 * np.pi)
+        sites = ["nowhere" if key == "far" else "station" for key in keys]
+        sensors = readings(keys, start + minutes * MINUTE, raw, np.full((48, 2), np.nan), sites)
+        [last] = stored.commit(sensors).predicted
+        values = references("station", [start], [random.normal([5 + 2 * level, 100 - level], 0.1)])
+        stored.commit(References(values, start + HOUR))
+    for name, truth in ("up", 5 + 2 * raw[-1]), ("down", 100 - raw[-1]):
+        made = last.targets[name].predictions
+        assert (made.status[-1], made.mean[-1]) == (BORROWED, pytest.approx(truth, abs=0.2))
 
 
 def test_a_backup_of_a_replay_gives_workers_their_first_estimate():

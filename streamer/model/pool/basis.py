@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.model.compiled import Cells, helper, kernel
+from streamer.model.compiled import Cells, at, helper, kernel
 from streamer.model.results import Floats
 from streamer.model.spec import ModelSpec
 
@@ -13,6 +13,9 @@ class Basis(NamedTuple):
     intercept: bool
     degree: int
     interactions: bool
+    features: int
+    size: int
+    """The number of terms, with the bends."""
     main: int
     """The feature that says most about y."""
     centre: Floats
@@ -24,16 +27,30 @@ class Basis(NamedTuple):
 
 def user_basis(spec: ModelSpec) -> Basis:
     """A basis whose first terms are exactly the model's."""
-    ones = np.ones(len(spec.features))
-    return Basis(
-        spec.intercept, spec.degree, spec.interactions, 0, 0 * ones, ones, -np.inf * ones, np.inf * ones
+    features, ones = len(spec.features), np.ones(len(spec.features))
+    shape = (
+        bool(spec.intercept),
+        int(spec.degree),
+        bool(spec.interactions),
+        features,
+        len(spec.terms) + features,
     )
+    return Basis(*shape, main=0, centre=0 * ones, scale=ones, low=-np.inf * ones, high=np.inf * ones)
+
+
+@helper
+def by_address(basis: Basis) -> Basis:
+    """The same with addresses for arrays, whose references Numba would count at every call."""
+    return Basis(
+        basis.intercept, basis.degree, basis.interactions, basis.features, basis.size, basis.main,
+        at(basis.centre, 0), at(basis.scale, 0), at(basis.low, 0), at(basis.high, 0),
+    )  # fmt: skip
 
 
 @helper
 def expand(basis: Basis, x: Cells, terms: Cells) -> None:
     """Write the model's terms in the order of `ModelSpec.terms`, and then a bend for each feature."""
-    features, first = len(basis.centre), int(basis.intercept)
+    features, first = basis.features, int(basis.intercept)
     terms[0] = 1.0
     for feature in range(features):
         held = min(max(x[feature], basis.low[feature]), basis.high[feature])
@@ -54,14 +71,13 @@ def expand(basis: Basis, x: Cells, terms: Cells) -> None:
 
 @kernel
 def _expand_rows(basis: Basis, x: Floats, terms: Floats) -> None:
+    addresses = by_address(basis)
     for row in range(len(x)):
-        expand(basis, x[row], terms[row])
+        expand(addresses, at(x, row * basis.features), at(terms, row * basis.size))
 
 
 def terms_at(basis: Basis, x: Floats) -> Floats:
     """The fleet's terms at each row of x."""
-    features = x.shape[1]
-    pairs = basis.interactions * features * (features - 1) // 2
-    terms = np.empty((len(x), basis.intercept + features * basis.degree + pairs + features))
-    _expand_rows(basis, x, terms)
+    terms = np.empty((len(x), basis.size))
+    _expand_rows(basis, np.ascontiguousarray(x), terms)
     return terms

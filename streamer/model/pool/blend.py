@@ -3,11 +3,10 @@
 import math
 from typing import NamedTuple
 
-from streamer.model.compiled import Cells, at, clip, dot, helper, subroutine
+from streamer.model.compiled import Cells, at, clip, dot, helper
 from streamer.model.pool.basis import expand
 from streamer.model.pool.estimate import PERIODS, Estimate
 from streamer.model.pool.moments import MEANS, WEIGHT, covariances
-from streamer.model.results import Floats
 
 NOISE_DOF = 30.0
 WIDENING = 1.2
@@ -22,6 +21,8 @@ LASTING_SLOPE_NOISE = 0.02
 """The same for the slopes that those references give."""
 USUAL_MISFIT = 3.0
 """The χ² of a key's offset and gain, beyond which the unit is taken to be an unusual one."""
+OUT_OF_REACH = 200.0
+"""At this squared distance from its references, half of a key's model variance is put down to that."""
 _FARTHEST = 1e100
 _TINY = 1e-300
 
@@ -55,7 +56,7 @@ class Shown(NamedTuple):
 
 
 @helper
-def _place(ends: Floats, time: float) -> tuple[int, float]:
+def _place(ends: Cells, time: float) -> tuple[int, float]:
     """A period, and how far `time` lies from its end towards the next one's. NaN is the present."""
     if not time < ends[PERIODS - 1]:
         return PERIODS - 2, 1.0
@@ -66,13 +67,13 @@ def _place(ends: Floats, time: float) -> tuple[int, float]:
 
 
 @helper
-def _between(values: Floats, period: int, share: float) -> float:
+def _between(values: Cells, period: int, share: float) -> float:
     return float(values[period] + share * (values[period + 1] - values[period]))
 
 
 @helper
 def _shift_since(fleet: Estimate, time: float, terms: Cells) -> float:
-    (period, share), size = _place(fleet.ends, time), len(fleet.curve)
+    (period, share), size = _place(fleet.ends, time), fleet.basis.size
     if share == 1:
         return 0.0
     shifts = at(fleet.shift, period * size)
@@ -81,7 +82,7 @@ def _shift_since(fleet: Estimate, time: float, terms: Cells) -> float:
 
 @helper
 def _fleet_at(fleet: Estimate, time: float, terms: Cells) -> float:
-    return dot(at(fleet.curve, 0), terms, len(fleet.curve)) - _shift_since(fleet, time, terms)
+    return dot(fleet.curve, terms, fleet.basis.size) - _shift_since(fleet, time, terms)
 
 
 @helper
@@ -92,21 +93,21 @@ def _noise_at(fleet: Estimate, level: float) -> float:
 
 @helper
 def _spread_times(fleet: Estimate, terms: Cells, product: Cells) -> None:
-    size = len(fleet.curve)
+    size = fleet.basis.size
     for term in range(size):
         product[term] = dot(at(fleet.spread, term * size), terms, size)
 
 
-@subroutine
+@helper
 def borrow(fleet: Estimate, now: float, x: Cells, space: Cells) -> Borrowed:
     """Leaves the terms at x at the start of `space`, which has room for six such vectors."""
-    basis, size = fleet.basis, len(fleet.curve)
+    basis, size = fleet.basis, fleet.basis.size
     terms, product = space, at(space, size)
     expand(basis, x, terms)
     _spread_times(fleet, terms, product)
     unknown = fleet.drift_rate * (now - fleet.ends[PERIODS - 1]) if now > fleet.ends[PERIODS - 1] else 0.0
     # Where the curve has levelled off, the interval still holds the straight line.
-    for feature in range(len(basis.centre)):
+    for feature in range(basis.features):
         beyond = max(basis.low[feature] - x[feature], x[feature] - basis.high[feature])
         if beyond > 0:
             unknown += (fleet.curve[basis.intercept + feature] * beyond / basis.scale[feature]) ** 2
@@ -137,7 +138,7 @@ def _fit_offset_and_gain(
 
     The references count as two, on their line along the main feature, a standard deviation to either side.
     """
-    size, features = len(fleet.curve), len(fleet.basis.centre)
+    size, features = fleet.basis.size, fleet.basis.features
     with_x, low, high, product, point = (
         at(space, size), at(space, 2 * size), at(space, 3 * size), at(space, 4 * size), at(space, 5 * size)
     )  # fmt: skip
@@ -198,7 +199,7 @@ def _shown(fleet: Estimate, age: float, n: int, borrowed: Borrowed) -> Shown:
     )
 
 
-@subroutine
+@helper
 def combine(
     fleet: Estimate, own: Forecast, n: int, moments: Cells, placed: bool,
     now: float, age: float, x: Cells, borrowed: Borrowed, space: Cells,
@@ -218,8 +219,9 @@ def combine(
         drift = max(shown.fitted_error - borrowed.noise, fleet.drift_rate * 1000 * age if age > 0 else 0.0)
         of_fitted = max(noise, borrowed.noise) + caution * spread + drift + borrowed.unknown
         if has_curve:
-            distance, worth = _distance(moments, len(fleet.basis.centre), x), _worth(fleet, moments)
+            distance, worth = _distance(moments, fleet.basis.features, x), _worth(fleet, moments)
             doubt = min(noise * distance * (2 / worth + LASTING_SLOPE_NOISE), model_variance)
+            doubt += (model_variance - doubt) * distance**2 / (distance**2 + OUT_OF_REACH**2)
             worse = shown.belief * max(shown.fitted_error - shown.own_error, 0.0)
             lean = doubt / (doubt + caution * spread + worse + _TINY)
             # A few references in a row understate both the noise and their own error. The fleet knows better.

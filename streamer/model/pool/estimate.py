@@ -75,10 +75,8 @@ class Estimate(NamedTuple):
         weights = terms + features
         if not (0 <= read("main") < features and all(0 < read(name) < 2**53 for name in cls._fields[:3])):
             raise ValueError("the fleet's estimate has a count that is out of range")
-        basis = Basis(
-            spec.intercept, spec.degree, spec.interactions, int(read("main")),
-            *(read(name, features) for name in ("centre", "scale", "low", "high")),
-        )  # fmt: skip
+        ranges = {name: read(name, features) for name in ("centre", "scale", "low", "high")}
+        basis = user_basis(spec)._replace(main=int(read("main")), **ranges)
         return cls(
             int(read("number")), int(read("anchors")), int(read("references")), basis,
             read("curve", weights), read("spread", weights, weights),

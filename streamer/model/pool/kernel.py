@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.model.compiled import at, dot, helper, kernel, source_digest
-from streamer.model.pool.basis import Basis, expand
+from streamer.model.pool.basis import Basis, by_address, expand
 from streamer.model.pool.blend import Forecast, borrow, combine, for_unknown_unit
 from streamer.model.pool.estimate import PERIODS, Estimate
 from streamer.model.pool.moments import COUNT, WEIGHT, remember
@@ -30,8 +30,8 @@ class Events(NamedTuple):
     kind: NDArray[np.uint8]
 
 
-class Columns(NamedTuple):
-    """The keys' own predictions, which are changed in place."""
+class Figures(NamedTuple):
+    """Columns of the keys' own predictions, which are changed in place."""
 
     mean: Floats
     variance: Floats
@@ -41,9 +41,6 @@ class Columns(NamedTuple):
     correction: Floats
     squared_scale: Floats
     dof: Floats
-    status: NDArray[np.uint8]
-    reference_age: Floats
-    n: Integers
 
 
 class Setting(NamedTuple):
@@ -56,31 +53,43 @@ class Setting(NamedTuple):
 
 
 @helper
-def _needs_help(own: Columns, row: int) -> bool:
-    """A curve that was set is left as it is, and so is one that is fresh or under dispute."""
-    if not own.variance[row] >= 0:
-        return True
-    if own.status[row] == BORROWED or own.status[row] == STUCK or own.status[row] == DISPUTED:
-        return False
-    age = 2 * FRESH if math.isnan(own.reference_age[row]) else own.reference_age[row]
-    noise = own.variance[row] - own.model_variance[row]
-    return bool(own.n[row] == 0 or age * own.model_variance[row] > FRESH * noise)
+def _fleet_by_address(fleet: Estimate) -> Estimate:
+    return Estimate(
+        fleet.number, fleet.anchors, fleet.references, by_address(fleet.basis),
+        at(fleet.curve, 0), at(fleet.spread, 0), fleet.noise_variance, fleet.independence,
+        fleet.usual_level, fleet.level_scale, fleet.loudness, fleet.drift_rate,
+        at(fleet.coefficients, 0), at(fleet.coefficient_spread, 0), at(fleet.ends, 0), at(fleet.shift, 0),
+        at(fleet.own_error, 0), at(fleet.fitted_error, 0), at(fleet.shared_error, 0), at(fleet.belief, 0),
+    )  # fmt: skip
 
 
 @helper
-def _publish(setting: Setting, own: Columns, row: int, forecast: Forecast) -> None:
+def _figures_by_address(own: Figures) -> Figures:
+    return Figures(
+        at(own.mean, 0), at(own.variance, 0), at(own.model_variance, 0), at(own.lower, 0), at(own.upper, 0),
+        at(own.correction, 0), at(own.squared_scale, 0), at(own.dof, 0),
+    )  # fmt: skip
+
+
+@helper
+def _needs_help(own: Figures, row: int, status: int, n: int, age: float) -> bool:
+    """A curve that was set is left as it is, and so is one that is fresh or under dispute."""
+    if not own.variance[row] >= 0:
+        return True
+    if status in (BORROWED, STUCK, DISPUTED):
+        return False
+    noise = own.variance[row] - own.model_variance[row]
+    return bool(n == 0 or (2 * FRESH if math.isnan(age) else age) * own.model_variance[row] > FRESH * noise)
+
+
+@helper
+def _publish(own: Figures, row: int, forecast: Forecast, half_width: float) -> None:
     mean, squared_scale, noise, dof = forecast
-    half_width = quantile(at(setting.quantiles, 0), dof) * math.sqrt(squared_scale)
     own.correction[row] += mean - own.mean[row]
     own.mean[row], own.lower[row], own.upper[row] = mean, mean - half_width, mean + half_width
-    own.squared_scale[row], own.dof[row], own.variance[row] = (
-        squared_scale,
-        dof,
-        squared_scale / (1 - 2 / dof),
-    )
+    own.squared_scale[row], own.dof[row] = squared_scale, dof
+    own.variance[row] = squared_scale / (1 - 2 / dof)
     own.model_variance[row] = max(own.variance[row] - noise, 0.0)
-    if (own.status[row] == OK or own.status[row] == STALE) and not math.isnan(setting.tolerance):
-        own.status[row] = STALE if half_width > setting.tolerance else OK
 
 
 @cache
@@ -90,39 +99,49 @@ def compiled_loop() -> Any:
     digest = source_digest() + hashlib.sha256(sources).hexdigest()
 
     def run(
-        fleet: Estimate, setting: Setting, all_moments: Floats, frozen: NDArray[np.bool_],
-        events: Events, own: Columns, start: int, stop: int, halting: bool,
+        estimate: Estimate, setting: Setting, all_moments: Floats, frozen: NDArray[np.bool_], events: Events,
+        figures: Figures, statuses: NDArray[np.uint8], counts: Integers, ages: Floats,
+        start: int, stop: int, halting: bool,
     ) -> int:  # fmt: skip
         """Blend each row with the estimate, if that has any anchors, and then remember its reference.
 
         If `halting`, stop at the first row that needs an estimate. Returns the first row not dealt with.
         """
         _ = digest
-        features, space = events.x.shape[1], at(setting.space, 0)
+        fleet, own, plain = (
+            _fleet_by_address(estimate),
+            _figures_by_address(figures),
+            by_address(setting.user_basis),
+        )
+        space, quantiles, tolerance = at(setting.space, 0), at(setting.quantiles, 0), setting.tolerance
+        slots, times, xs, ys, kinds = events
         for row in range(start, stop):
-            slot, status, n, age = events.slots[row], own.status[row], own.n[row], own.reference_age[row]
-            x, moments = at(events.x, row * features), at(all_moments, slot * all_moments.shape[1])
-            if (fleet.anchors or halting) and not frozen[row] and _needs_help(own, row):
+            status, n, age = statuses[row], counts[row], ages[row]
+            x, moments = at(xs, row * plain.features), at(all_moments, slots[row] * all_moments.shape[1])
+            if (fleet.anchors or halting) and not frozen[row] and _needs_help(own, row, status, n, age):
                 if halting:
                     return row
-                now = fleet.ends[PERIODS - 1] if math.isnan(events.time[row]) else events.time[row]
+                now = fleet.ends[PERIODS - 1] if math.isnan(times[row]) else times[row]
                 borrowed = borrow(fleet, now, x, space)
                 placed = n > 0 and moments[COUNT] == n and moments[WEIGHT] > 0
                 has_curve = n > 0 and own.variance[row] >= 0
                 if has_curve or placed:
-                    scale = own.squared_scale[row] if has_curve else math.nan
-                    noise = scale * (1 - own.model_variance[row] / own.variance[row]) if scale else 0.0
-                    alone = Forecast(own.mean[row], scale + 1e-300, noise, own.dof[row])
+                    scale = own.squared_scale[row] + 1e-300 if has_curve else math.nan
+                    noise = scale * (1 - own.model_variance[row] / (own.variance[row] + 1e-300))
+                    alone = Forecast(own.mean[row], scale, noise, own.dof[row])
                     forecast = combine(fleet, alone, n, moments, placed, now, age, x, borrowed, space)
                 else:
                     forecast = for_unknown_unit(fleet, borrowed)
+                half_width = quantile(quantiles, forecast.dof) * math.sqrt(forecast.variance)
                 if not has_curve:
-                    expand(setting.user_basis, x, space)
-                    own.mean[row] = dot(at(fleet.coefficients, 0), space, len(fleet.coefficients))
-                    own.correction[row], own.status[row] = 0.0, STUCK if status == STUCK else BORROWED
-                _publish(setting, own, row, forecast)
-            if not math.isnan(events.y[row]):
-                remember(moments, features, x, events.y[row], events.kind[row], status, n, age, frozen[row])
+                    expand(plain, x, space)
+                    own.mean[row] = dot(fleet.coefficients, space, plain.size - plain.features)
+                    own.correction[row], statuses[row] = 0.0, STUCK if status == STUCK else BORROWED
+                elif status in (OK, STALE) and not math.isnan(tolerance):
+                    statuses[row] = STALE if half_width > tolerance else OK
+                _publish(own, row, forecast, half_width)
+            if not math.isnan(ys[row]):
+                remember(moments, plain.features, x, ys[row], kinds[row], status, n, age, frozen[row])
         return stop
 
-    return kernel(run)
+    return kernel(run, nogil=True)

@@ -10,7 +10,7 @@ from streamer.model.pool import schedule
 from streamer.model.pool.basis import user_basis
 from streamer.model.pool.estimate import Estimate
 from streamer.model.pool.fit import fit
-from streamer.model.pool.kernel import Columns, Events, Setting, compiled_loop
+from streamer.model.pool.kernel import Events, Figures, Setting, compiled_loop
 from streamer.model.pool.members import Members
 from streamer.model.pool.sample import Sample, read_rows, row_limit, row_type, thinned, worst_rank
 from streamer.model.results import Floats, Predictions
@@ -88,9 +88,9 @@ class Pool:
         self, estimate: Estimate, events: Events, own: Predictions, frozen: NDArray[Any],
         start: int, stop: int, *, halting: bool = False,
     ) -> int:  # fmt: skip
-        columns = Columns(*(getattr(own, name) for name in Columns._fields))
-        arguments = estimate, self._setting, self.members.moments, frozen, events, columns
-        return int(compiled_loop()(*arguments, start, stop, halting))
+        figures = Figures(*(getattr(own, name) for name in Figures._fields))
+        arguments = estimate, self._setting, self.members.moments, frozen, events, figures
+        return int(compiled_loop()(*arguments, own.status, own.n, own.reference_age, start, stop, halting))
 
     def take_window(self) -> Sample:
         rows = thinned(self.window)

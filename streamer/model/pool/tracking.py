@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.model.pool.estimate import PERIODS
-from streamer.model.pool.panel import TINY, Panel, median_of
+from streamer.model.pool.panel import TINY, Panel, capped, median_of
 from streamer.model.results import Floats
 
 PACES = 1.0, 20.0, 400.0
@@ -56,7 +56,27 @@ def track(panel: Panel) -> Tracks:
     )
     total = trusted.sum(axis=1, keepdims=True)
     pooled = _filter(panel, np.concatenate([total - trusted, total], axis=1), walks[pace])
-    return Tracks(own, pooled[-1, -1], pooled[:, :-1], *_movement(panel, own))
+    fleet = _towards_mean_curve(panel, pooled, own)
+    return Tracks(own, fleet[-1, -1], fleet[:, :-1], *_movement(panel, own))
+
+
+def _towards_mean_curve(panel: Panel, pooled: Floats, own: Floats) -> Floats:
+    """Move the regression on all references towards the mean of the anchors' curves, as far as that helps.
+
+    The mean is the typical unit. But it needs each anchor to have a good curve, and where units differ
+    widely, a flatter line is the better guess for an unknown one.
+    """
+    say = ((panel.activity.cumsum(axis=0) > 2 * len(panel.prior)) * panel.trust_so_far)[..., None]
+    total, total_say = (own * say).sum(axis=1, keepdims=True), say.sum(axis=1, keepdims=True)
+    sums, says = np.hstack([total - own * say, total]), np.hstack([total_say - say, total_say])
+    apart = (sums - says * pooled) / np.maximum(says, 1)
+    before, weights = (
+        np.maximum(panel.period - 1, 0),
+        panel.period**2 * panel.trust[panel.period, panel.anchor],
+    )
+    errors = capped(panel.y - panel.at_rows(pooled[before, panel.anchor]), weights)
+    gains = capped(panel.at_rows(apart[before, panel.anchor]), weights)
+    return pooled + apart * np.clip(weights @ (errors * gains) / (weights @ gains**2 + TINY), 0, 1)
 
 
 def _filter(panel: Panel, grams: Floats, walk: Floats) -> Floats:
