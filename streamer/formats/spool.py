@@ -79,6 +79,7 @@ class Sorter:
             settled = int(np.argmax(order == len(rows) - len(blocks[-1]))) + 1
             rest = rows.take(order[settled:])
             yield rows.take(order[:settled])
+        self._blocks = Spool()  # This frees the disk.
         if len(rest):
             yield rest
 
