@@ -17,6 +17,7 @@ from streamer.engine.ledger import Ledger, SlotSet
 from streamer.engine.steps import Step, mean_features, no_readings, step_among, step_readings
 from streamer.formats.columns import Readings
 from streamer.model.bank import UNKNOWN, Bank
+from streamer.model.pool.records import COPY
 from streamer.model.results import Curves, Floats, Integers, Posterior, Predictions, Records, Summary
 from streamer.settings import Settings
 
@@ -136,6 +137,8 @@ class Calibrator:
             predictions = step_readings(step, slots, readings)
             records = predictions.records
         self._publish(records, effects)
+        if self.bank.pool:  # Whether a key got a record for borrowing depends on the estimate.
+            self.rewritten(records.slot[records.reason == COPY])
         return predictions
 
     def _no_readings(self) -> Readings:
@@ -186,11 +189,10 @@ class Calibrator:
             self.dormant.put(key, Dormant(last_id))
 
     def freeze(self, keys: list[str], effects: Effects) -> None:
-        self._publish(self.bank.keep_borrowed(self._held(keys)), effects)
-        self._command(self._held(keys), self.posteriors.freeze, effects)
+        self._command(self._held(keys), self.bank.freeze, effects)
 
     def thaw(self, keys: list[str], effects: Effects) -> None:
-        self._command(self._held(keys), self.posteriors.thaw, effects)
+        self._command(self._held(keys), self.bank.thaw, effects)
 
     def adopt(self, curves: list[Curve], reason: str, effects: Effects, *, standby: bool = False) -> None:
         """With `standby`, the curve of a key that is not held here waits for the key's first reading."""
@@ -205,7 +207,7 @@ class Calibrator:
                 self.dormant.put(key, Dormant(last_id))
         columns = _in_columns(list(by_key.values()), len(self.spec.terms))
         slots = self.admit(list(by_key), effects)
-        self._command(slots, lambda slots, time: self.posteriors.adopt(slots, columns, reason, time), effects)
+        self._command(slots, lambda slots, time: self.bank.adopt(slots, columns, reason, time), effects)
 
     def last_record_ids(self, keys: list[str]) -> Integers:
         ids = np.array([self.dormant.get(key, Dormant()).last_id for key in keys], np.int64)

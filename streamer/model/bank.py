@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from streamer.model.keys import CodedKeys
 from streamer.model.pool.estimate import FleetCurve
 from streamer.model.pool.kernel import Events
+from streamer.model.pool.moments import KEPT
 from streamer.model.pool.pool import Pool
+from streamer.model.pool.records import COPY, with_loans
 from streamer.model.pool.seed import drawn_from_curves
 from streamer.model.posteriors import Layout, Part, Pools, Posteriors
 from streamer.model.results import (
@@ -23,6 +25,7 @@ from streamer.model.results import (
     Records,
     Summary,
 )
+from streamer.model.runner import column
 from streamer.model.spec import ModelSpec
 
 __all__ = ["UNKNOWN", "Bank", "CodedKeys"]
@@ -78,11 +81,14 @@ class Bank:
     ) -> Predictions:  # fmt: skip
         """Predict each event and then learn it, as `Posteriors.step` does, with the pool's help."""
         predictions = self.posteriors.step(slots, time, x, y, pools, kind=kind, y_std=y_std, records=records)
-        if self.pool:
-            self.pool.step(
-                _events(slots, time, x, y, pools, kind), predictions, self.posteriors.frozen(slots)
-            )
-        return predictions
+        if not self.pool:
+            return predictions
+        events = _events(slots, time, x, y, pools, kind)
+        if not (loans := self.pool.step(events, predictions, self.posteriors.frozen(slots))):
+            return predictions
+        lent = np.concatenate([each.slot for each in loans])
+        self.posteriors.continue_records(lent, self.posteriors.read(lent)["audit"]["id"] + 1)
+        return with_loans(predictions, events.slots, loans)
 
     def repeat(
         self, slots: Integers, time: Floats, x: Floats, y: Floats, pools: Pools | None = None,
@@ -132,14 +138,37 @@ class Bank:
         spreads = np.sqrt(last.variance), np.sqrt(last.model_variance), last.upper - last.mean
         return replace(own, predictive_std=spreads[0], model_std=spreads[1], half_width=spreads[2])
 
-    def keep_borrowed(self, slots: Integers) -> Records:
-        """Give those keys that borrow the fleet's curve a copy of it, which can be frozen."""
-        if (fleet := self.fleet_curve()) is None:
-            return Records.none(len(self.spec.terms))
-        slots = slots[[bool(np.isnan(own.std_error).all()) for own in self.posteriors.describe(slots)]]
-        figures = (fleet.mean, fleet.covariance, np.array(fleet.noise_std))
-        curves = Curves(*(np.repeat(figure[None], len(slots), axis=0) for figure in figures))
-        return self.posteriors.adopt(slots, curves, "copy", np.nan)
+    def adopt(self, slots: Integers, curves: Curves, reason: str, time: ArrayLike) -> Records:
+        """As `Posteriors.adopt`, but a pool knows how far two units differ, which a copy must allow for."""
+        if self.pool:
+            self.pool.members.moments[slots] = 0
+        if reason != "copy" or (fleet := self.fleet_curve()) is None:
+            return self.posteriors.adopt(slots, curves, reason, time)
+        covariance = np.nan_to_num(curves.covariance) + 2 * fleet.covariance
+        records = self.posteriors.adopt(slots, replace(curves, covariance=covariance, n=None), "set", time)
+        return replace(records, reason=np.full(len(records), COPY, np.uint8))
+
+    def freeze(self, slots: Integers, time: ArrayLike) -> Records:
+        """A key that borrows is first given the fleet's present curve, so that it has one to keep to."""
+        if self.pool and (fleet := self.fleet_curve()):
+            borrowing = slots[np.isnan(self.posteriors.curves(slots).covariance).all(axis=(1, 2))]
+            self._unrecorded(borrowing, fleet.repeated(len(borrowing)))
+            self.pool.members.moments[borrowing, KEPT] = True
+        return self.posteriors.freeze(slots, time)
+
+    def thaw(self, slots: Integers, time: ArrayLike) -> Records:
+        """A key that was borrowing goes back to following the fleet."""
+        if not self.pool:
+            return self.posteriors.thaw(slots, time)
+        kept = slots[self.pool.members.moments[slots, KEPT] != 0]
+        records, own = self.posteriors.thaw(slots, time), self.posteriors.curves(kept)
+        self._unrecorded(kept, replace(own, mean=own.mean * np.nan))
+        self.pool.members.moments[kept] = 0
+        return records
+
+    def _unrecorded(self, slots: Integers, curves: Curves) -> None:
+        records = self.posteriors.adopt(slots, curves, "set", np.nan)
+        self.posteriors.continue_records(slots, records.id - 1)
 
     def seed_pool(self) -> None:
         """Give a pool that has no estimate what the keys learned before it was switched on."""
@@ -214,10 +243,14 @@ def _events(
     pools: Pools | None = None, kind: ArrayLike | None = None,
 ) -> Events:  # fmt: skip
     """As the one kind of array that the pool's kernels are compiled for."""
-    y = np.full(len(time), np.nan) if y is None else y
-    kind = np.zeros(len(time), np.uint8) if kind is None else kind
-    numbers = (np.require(each, np.float64, "CAW") for each in (time, _with_means(x, pools), y))
-    return Events(np.require(slots, np.int64, "CAW"), *numbers, np.require(kind, np.uint8, "CAW"))  # type: ignore[call-arg]
+    size, x = len(time), _with_means(x, pools)
+    return Events(
+        column(slots, np.int64, size),
+        column(time, np.float64, size),
+        column(x, np.float64, *np.shape(x)),
+        np.full(size, np.nan) if y is None else column(y, np.float64, size),
+        np.zeros(size, np.uint8) if kind is None else column(kind, np.uint8, size),
+    )
 
 
 def _with_means(x: Floats, pools: Pools | None) -> Floats:

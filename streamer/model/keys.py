@@ -36,7 +36,7 @@ class CodedKeys(Sequence[str]):
         """One key, or the rows that a slice, a mask or an array of indices selects."""
         if isinstance(rows, slice | np.ndarray):
             return CodedKeys(self.names, self.codes[rows])
-        return self.names[self.codes[rows]]
+        return self.names[int(self.codes[rows])]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CodedKeys | list) and list(self) == list(other)
@@ -50,4 +50,4 @@ class CodedKeys(Sequence[str]):
         """The codes that some row has, in the order of their first rows."""
         first_row = np.full(len(self.names), len(self))
         np.minimum.at(first_row, self.codes, np.arange(len(self)))
-        return self.codes[np.sort(first_row[first_row < len(self)])].astype(np.int64)
+        return np.asarray(self.codes[np.sort(first_row[first_row < len(self)])], np.int64)

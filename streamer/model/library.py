@@ -260,16 +260,14 @@ class Fleet(_Calibrations):
             raise ValueError("each key may be set only once in a call")
         curves = inputs.curves_of(self.spec, len(keys), mean, std_error, noise_std)
         times = inputs.milliseconds(time, len(keys))
-        self._posteriors.adopt(self._bank.slots_of(keys), curves, "set", times)
+        self._bank.adopt(self._bank.slots_of(keys), curves, "set", times)
 
     def freeze(self, keys: Any) -> None:
         """As `Model.freeze`, for one key or many. This and the next two raise KeyError for an unknown key."""
-        slots = self._known(keys)
-        self._bank.keep_borrowed(slots)
-        self._posteriors.freeze(slots, math.nan)
+        self._bank.freeze(self._known(keys), math.nan)
 
     def thaw(self, keys: Any) -> None:
-        self._posteriors.thaw(self._known(keys), math.nan)
+        self._bank.thaw(self._known(keys), math.nan)
 
     def reset(self, keys: Any) -> None:
         """Forget these keys, and what they have taught the pool."""
@@ -280,8 +278,9 @@ class Fleet(_Calibrations):
             self._bank.pool.forget(anchor_ids(names))
 
     def _run_one_key(self, key: Any, x: Any, y: Any, time: Any) -> Prediction | None:
-        if isinstance(key, inputs.ONE_KEY) and key in self._slots and not self._bank.pool:
-            return self._run_plain(self._slots[key], x, y, time)
+        slots: dict[Key, int] = self._slots
+        if isinstance(key, inputs.ONE_KEY) and key in slots and not self._bank.pool:
+            return self._run_plain(slots[key], x, y, time)
         return None
 
     def _for_each(self, events: Events, keys: Any, *, adding: bool) -> Integers:

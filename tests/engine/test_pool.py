@@ -5,6 +5,8 @@ import pytest
 
 from streamer.engine.checkpoint import POOL
 from streamer.engine.commands import (
+    Adopt,
+    Curve,
     Import,
     PoolEstimate,
     PoolSample,
@@ -14,7 +16,8 @@ from streamer.engine.commands import (
     encode_command,
 )
 from streamer.engine.partition import Partition, References
-from streamer.model.results import BORROWED, WARMING_UP
+from streamer.formats.columns import TargetColumns
+from streamer.model.results import BORROWED, REASONS, WARMING_UP
 from tests.calibrators import HOUR, MINUTE, START, Stored, compacted, make_settings, readings, references
 from tests.model.fleets import Network
 
@@ -28,6 +31,10 @@ def batch(hours, units, y=None):
     cells = np.ix_(hours, units)
     keys = np.broadcast_to(NETWORK.names, y.shape)[cells].ravel().tolist()
     return readings(keys, 1000 * NETWORK.time[cells].ravel(), NETWORK.x[cells], y[cells].ravel())
+
+
+def target_columns(x, y):
+    return TargetColumns(x, y, None, np.zeros(len(y), np.uint8))
 
 
 def answer(effects):
@@ -139,9 +146,8 @@ def test_the_pool_can_be_switched_on_and_off_over_stored_state():
     plain.commit(0, rest)
     off_again, probe = Workers(PLAIN, stores=pooled.stores), batch([270], [0, 3, 6])
     off_again.inboxes = pooled.inboxes
-    np.testing.assert_array_equal(
-        answer(off_again.commit(0, probe)).columns, answer(plain.commit(0, probe)).columns
-    )
+    made, expected = (answer(workers.commit(0, probe)) for workers in (off_again, plain))
+    np.testing.assert_array_equal(made.columns[:-1], expected.columns[:-1])  # but for the count of records
 
 
 def test_a_replay_gives_the_same_bits_whatever_its_batches_and_restarts():
@@ -166,8 +172,7 @@ def test_the_summary_of_a_key_is_its_last_prediction_whether_it_borrows_or_is_he
 
 def test_each_target_has_a_pool_of_its_own_that_learns_from_joined_references():
     settings = make_settings(
-        input={"site": "site"},
-        reference={"period": "1h"},
+        reference={"period": "1h", "site": "site"},
         model={"pool": True},
         targets={name: {"features": ["raw"], "target": name} for name in ("up", "down")},
     )
@@ -177,13 +182,45 @@ def test_each_target_has_a_pool_of_its_own_that_learns_from_joined_references():
         keys, minutes = ["a", "b", "c", "far"] * 12, np.arange(48) // 4 * 5
         raw = level + 10 * np.sin(minutes / 60 * 2 * np.pi)
         sites = ["nowhere" if key == "far" else "station" for key in keys]
-        sensors = readings(keys, start + minutes * MINUTE, raw, np.full((48, 2), np.nan), sites)
+        sensors, values = (
+            readings(keys, start + minutes * MINUTE, raw, sites=sites),
+            references("station", [start], [0]),
+        )
+        sensors.targets = {name: target_columns(sensors.x, sensors.y) for name in ("up", "down")}
+        values.targets = {
+            name: target_columns(values.x, random.normal([value], 0.1))
+            for name, value in (("up", 5 + 2 * level), ("down", 100 - level))
+        }
         [last] = stored.commit(sensors).predicted
-        values = references("station", [start], [random.normal([5 + 2 * level, 100 - level], 0.1)])
         stored.commit(References(values, start + HOUR))
     for name, truth in ("up", 5 + 2 * raw[-1]), ("down", 100 - raw[-1]):
         made = last.targets[name].predictions
         assert (made.status[-1], made.mean[-1]) == (BORROWED, pytest.approx(truth, abs=0.2))
+
+
+def test_a_key_gets_one_record_for_borrowing_and_its_own_records_follow_on():
+    y, stored = NETWORK.referenced(6), Stored(POOLED)
+    y[50:, 8] = NETWORK.y[50:, 8]
+    effects = stored.commit(batch(np.arange(60), np.arange(9), y))
+    [(_, keys, _, records)] = effects.calibrations
+    borrower, late = (records.take(np.array(keys) == key) for key in ("unit-7", "unit-8"))
+    assert (borrower.id.tolist(), REASONS[borrower.reason[0]], borrower.n[0]) == ([1], "copy", 0)
+    assert late.id.tolist() == list(range(1, len(late) + 1))
+    assert [REASONS[reason] for reason in late.reason[:2]] == ["copy", "first"]
+    made = answer(effects).take(slice(7, None, 9))
+    assert made.calibration.tolist() == (made.status == BORROWED).tolist()
+    stored.restart()
+    assert stored.predict(batch([60], [7, 8])).calibration.tolist() == [1, len(late)]
+
+
+def test_a_copy_of_a_siblings_curve_is_as_uncertain_as_the_units_differ():
+    stored = Stored(POOLED)
+    stored.commit(batch(np.arange(200), np.arange(9)))
+    donor = stored.calibrator.posterior("unit-0").as_dict()
+    stored.commit(Adopt([Curve("copy", donor["mean"], donor["covariance"], donor["noise_std"])], "copy"))
+    made = stored.predict(readings(["copy", "new"], [1000 * NETWORK.time[200, 0]] * 2, [[50, 8]] * 2))
+    assert made.status.tolist() == [BORROWED] * 2
+    assert 0.8 < (made.upper - made.mean)[0] / (made.upper - made.mean)[1] < 1.6
 
 
 def test_a_backup_of_a_replay_gives_workers_their_first_estimate():

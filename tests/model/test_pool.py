@@ -159,7 +159,7 @@ def test_a_wrong_date_does_not_stop_the_renewals():
     assert upset == pytest.approx(right, abs=0.5)
 
 
-def test_a_frozen_key_keeps_the_curve_that_it_was_borrowing():
+def test_a_frozen_key_keeps_the_curve_that_it_was_borrowing_until_it_thaws():
     network = Network(6, days=20, ageing=0.5)
     events = network.events(network.referenced(ANCHORS))
     fleet = Fleet(FEATURES, pool=True)
@@ -167,9 +167,12 @@ def test_a_frozen_key_keeps_the_curve_that_it_was_borrowing():
     recorded = fleet.fleet_curve().mean @ [1, 50, 7]
     fleet.freeze("unit-9")
     fleet.update(*(column[1200:] for column in events))
-    frozen, borrowing = fleet.predict(["unit-9", "unit-10"], [[50, 7]] * 2).mean
-    assert frozen == pytest.approx(recorded)
-    assert borrowing > recorded + 3
+    made = fleet.predict(["unit-9", "unit-10"], [[50, 7]] * 2)
+    assert made.mean[0] == pytest.approx(recorded)
+    assert made.mean[1] > recorded + 3
+    assert (made.upper - made.mean)[0] < 1.5 * (made.upper - made.mean)[1]
+    fleet.thaw("unit-9")
+    assert fleet.predict("unit-9", [50, 7]).mean == made.mean[1]
 
 
 def test_load_cells_with_three_points_each_teach_a_precise_fleet():

@@ -45,7 +45,7 @@ class _Averages:
         return (values * self.weights) @ self._membership / self._totals
 
     def over_anchors(self, values: Floats) -> Floats:
-        return (values * self._say).sum(axis=1) / (self.witnesses + TINY)  # type: ignore[no-any-return]
+        return (values * self._say).sum(axis=1) / (self.witnesses + TINY)
 
     def overall(self, values: Floats) -> Floats:
         return self.over_anchors(self.by_anchor(values))
@@ -95,7 +95,7 @@ def _share_followed(averages: _Averages, stopped: Floats, moved: Floats) -> Floa
     total = averages.over_anchors(movement) + TINY
     slope = averages.over_anchors(agreement) / total
     variance = averages.variance(agreement - slope[:, None] * movement) / (averages.witnesses + TINY)
-    return np.clip(slope - np.sqrt(variance) / total, 0, 1) * (averages.witnesses > 1)  # type: ignore[no-any-return]
+    return np.clip(slope - np.sqrt(variance) / total, 0, 1) * (averages.witnesses > 1)
 
 
 def _offsets_and_gains(panel: Panel, tracks: Tracks, shift: Floats) -> Floats:
@@ -109,4 +109,4 @@ def _offsets_and_gains(panel: Panel, tracks: Tracks, shift: Floats) -> Floats:
     )
     centre, offset = of_main / (count + TINY), of_miss / (count + TINY)
     gain = (of_product - centre * of_miss) / (of_square - centre * of_main + 1)
-    return offset[:, panel.anchor] + gain[:, panel.anchor] * (main - centre[:, panel.anchor])  # type: ignore[no-any-return]
+    return offset[:, panel.anchor] + gain[:, panel.anchor] * (main - centre[:, panel.anchor])

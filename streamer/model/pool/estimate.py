@@ -1,12 +1,13 @@
 """What the fleet has taught, as a value: all that a partition needs in order to borrow."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamer.model.pool.basis import Basis, user_basis
-from streamer.model.results import Floats, Posterior
+from streamer.model.results import Curves, Floats, Posterior
 from streamer.model.spec import ModelSpec
 
 PERIODS = 12
@@ -53,7 +54,8 @@ class Estimate(NamedTuple):
     def blank(cls, spec: ModelSpec) -> "Estimate":
         """One without anchors, which the kernel takes in place of none."""
         row, table = np.zeros(1), np.zeros((1, 1))
-        return cls(0, 0, 0, user_basis(spec), row, table, *[0.0] * 6, row, table, row, table, *[row] * 4)
+        fields: list[Any] = [row, table, *[0.0] * 6, row, table, row, table, *[row] * 4]
+        return cls(0, 0, 0, user_basis(spec), *fields)
 
     def as_fields(self) -> dict[str, bytes]:
         """Named fields of little-endian doubles, for a store or a message."""
@@ -125,7 +127,12 @@ class FleetCurve:
     @property
     def std_error(self) -> Floats:
         """Of `mean`, as the mean of so many units."""
-        return self.spread / np.sqrt(self.anchors + 1)
+        return self.spread / math.sqrt(self.anchors + 1)
+
+    def repeated(self, count: int) -> Curves:
+        """This curve for each of so many keys."""
+        figures = self.mean, self.covariance, np.array(self.noise_std)
+        return Curves(*(np.repeat(figure[None], count, axis=0) for figure in figures))
 
     def for_key(self, n: int) -> Posterior:
         """The posterior of a key that borrows this curve, and has had n references of its own."""

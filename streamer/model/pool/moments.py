@@ -7,9 +7,10 @@ depend on the key's events alone, and never on an estimate.
 from streamer.model.compiled import Cells, at, helper
 from streamer.model.results import CALIBRATION, CHANGED, CHECK, DISPUTED, OUTLIER, STUCK, TARE
 
-COUNT, WEIGHT, MEANS = range(3)
-"""The key's count of references, which shows whether the row is up to date; their weight; the means of the
-features and of y. Then comes, for each feature, its covariance with the same."""
+KEPT, COUNT, WEIGHT, MEANS = range(4)
+"""Whether the key's curve is only the fleet's, kept while it is frozen; its count of references, which shows
+whether the rest is up to date; their weight; the means of the features and of y; and then, for each feature,
+its covariance with the same."""
 MEMORY = 14 * 86_400.0
 _VISIT = 86_400.0
 

@@ -48,7 +48,7 @@ class Panel:
 
     def at_rows(self, curves: Floats) -> Floats:
         """The value of each row's own curve at that row."""
-        return np.einsum("...rt,rt->...r", curves, self.terms)  # type: ignore[no-any-return]
+        return np.einsum("...rt,rt->...r", curves, self.terms)
 
     def grams(self, weights: Floats, rows: slice = slice(None)) -> Floats:
         """For each anchor, the weighted sum of [terms, y]ᵀ [terms, y] over its rows."""

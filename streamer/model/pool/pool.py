@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from streamer.model.pool import schedule
 from streamer.model.pool.basis import user_basis
-from streamer.model.pool.estimate import Estimate
+from streamer.model.pool.estimate import Estimate, FleetCurve
 from streamer.model.pool.fit import fit
 from streamer.model.pool.kernel import Events, Figures, Setting, compiled_loop
 from streamer.model.pool.members import Members
+from streamer.model.pool.records import first_loans
 from streamer.model.pool.sample import Sample, read_rows, row_limit, row_type, thinned, worst_rank
-from streamer.model.results import Floats, Predictions
+from streamer.model.results import Floats, Predictions, Records
 from streamer.model.spec import ModelSpec
 from streamer.model.student import quantile_table
 
@@ -56,10 +57,18 @@ class Pool:
     def window(self) -> Sample:
         return self._window[: self._progress["rows"][0]]
 
-    def step(self, events: Events, own: Predictions, frozen: NDArray[Any]) -> None:
-        """Gather the events' references, and blend each prediction with the estimate that preceded it."""
+    def step(self, events: Events, own: Predictions, frozen: NDArray[Any]) -> list[Records]:
+        """Gather the events' references, and blend each prediction with the estimate that preceded it.
+
+        Returns the records of the keys that have borrowed for the first time.
+        """
         cells = self._window.view(np.float64).reshape(len(self._window), -1)
         columns, gathered, blended = (*events, own.n, own.status), 0, 0
+        blank = np.flatnonzero(own.calibration == 0)
+        blank = blank[
+            (own.n[blank] == 0) & np.isnan(own.mean[blank]) & np.isnan(events.y[blank]) & ~frozen[blank]
+        ]
+        loans = []
         self._changed_window()
         while blended < len(own):
             gathered, reason = schedule.gather(
@@ -69,9 +78,15 @@ class Pool:
                 self._fill_window(thinned(self.window))
                 continue
             self.blend(events, own, frozen, blended, gathered)
+            rows, blank = np.split(blank, [np.searchsorted(blank, gathered)])
+            if len(rows) and self.estimate is not None:
+                lent, firsts = np.unique(events.slots[rows], return_index=True)
+                loans.append(first_loans(FleetCurve.of(self.spec, self.estimate), events, rows[firsts]))
+                blank = blank[~np.isin(events.slots[blank], lent)]
             blended = gathered
             if reason == schedule.DUE:
                 self.renew(self.take_window())
+        return loans
 
     def blend(self, events: Events, own: Predictions, frozen: NDArray[Any], start: int, stop: int) -> None:
         """Change the predictions from row `start` to `stop`, in place."""
