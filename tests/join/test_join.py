@@ -262,3 +262,24 @@ def test_an_earlier_campaign_that_is_sent_later_is_learned():
     for hours in slice(200 * 60, None), slice(0, 100 * 60 + 1):
         calibrator.predict(readings("s", time[hours], x[hours]))
     assert learned(calibrator) >= 199
+
+
+def test_hourly_readings_joined_to_hourly_values_are_predicted_as_if_they_had_carried_them():
+    random, time = np.random.default_rng(0), START + HOUR * np.arange(300)
+    y = 25 + 12 * np.sin(np.arange(300) / 4) + random.normal(0, 3, 300)
+    x = 200 + 2 * y + random.normal(0, 2, 300)
+    calibrator = Calibrator(joined({"adaptive": True}))
+    calibrator.accept_references(references("s", time, y), 0)
+    apart = calibrator.predict(readings("s", time, x))
+    inline = Calibrator(make_settings()).predict(readings("s", time, x, y))
+    for figure in "mean", "variance", "reference_age":
+        np.testing.assert_allclose(getattr(apart, figure), getattr(inline, figure), rtol=1e-6)
+
+
+@pytest.mark.parametrize("step", [1000, MINUTE])
+def test_a_value_is_dated_at_the_mean_time_of_its_readings(step):
+    time = np.arange(START, START + HOUR + step, step)
+    calibrator = Calibrator(joined())
+    calibrator.accept_references(references("s", [START], [1]), 0)
+    ages = calibrator.predict(readings("s", time, np.sin(time))).reference_age
+    assert ages[-1] == (time[-1] - time[:-1].mean()) / 1000

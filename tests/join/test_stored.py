@@ -24,8 +24,12 @@ def restored(settings, records):
 
 
 def bits(observations, keys=KEYS):
-    observed = each_observation(observations)
-    return [(*each[:3], each.x.tobytes(), each.weights.tobytes()) for each in observed if each.key in keys]
+    observed = zip(each_observation(observations), observations.mean_time, strict=True)
+    return [
+        (*each[:3], time, each.x.tobytes(), each.weights.tobytes())
+        for each, time in observed
+        if each.key in keys
+    ]
 
 
 def unruly_stream(seed):

@@ -20,6 +20,7 @@ from streamer.engine.join.kernel.records import (
     SENSOR,
     SLOT,
     SPARSE,
+    TIME,
     VALUE_INDEX,
     WEIGHT,
     Rules,
@@ -43,7 +44,9 @@ class Observations:
     keys: list[str]
     start: Floats
     time: Floats
-    """The end of the period."""
+    """The end of the period, which is the earliest that the value can be learned."""
+    mean_time: Floats
+    """Of its readings. The model dates it by this: at the period's end it would seem fresher than it is."""
     y: Floats
     kind: NDArray[np.uint8]
     y_std: Floats
@@ -153,6 +156,7 @@ class Sensors:
             self.keys_of(learned[:, SLOT]),
             values["start"].copy(),
             values["end"].copy(),
+            rows[bounds[:-1], TIME],
             values["y"].copy(),
             values["kind"].copy(),
             values["y_std"].copy(),

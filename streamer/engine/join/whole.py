@@ -37,7 +37,7 @@ class WholeJoin:
 def _concatenate(first: Observations, second: Observations) -> Observations:
     columns = {
         name: np.concatenate([getattr(first, name), getattr(second, name)])
-        for name in ("position", "start", "time", "y", "kind", "y_std", "x", "weights")
+        for name in ("position", "start", "time", "mean_time", "y", "kind", "y_std", "x", "weights")
     }
     bounds = np.concatenate([first.bounds, first.bounds[-1] + second.bounds[1:]])
     return Observations(keys=first.keys + second.keys, bounds=bounds, met=[], note=b"", **columns)

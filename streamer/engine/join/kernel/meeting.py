@@ -35,7 +35,10 @@ _OLD_SPANS_REMEMBERED = 8
 def meet(
     sensor: Record, table: Array, learned: Tables, slot: int, value: Record, rules: Rules, pools: list[Array]
 ) -> int:
-    """Offer a value, and return the outcome. If it is learned, add its weighted readings to `pools`."""
+    """Offer a value, and return the outcome.
+
+    If it is learned, add its weighted readings to `pools`, with their mean time in the first row.
+    """
     outcome = NOTHING
     if value.site == sensor.sites[0] and sensor.phase != value.start % rules.resolution:
         # From now on no summary straddles the start of this value, or of others in step with it.
@@ -66,9 +69,11 @@ def meet(
         return SPARSE
     oldest = sensor.clock - rules.max_delay - rules.period
     learned[slot] = _with_span(learned[slot], value.start, value.end, oldest)
+    pool = readings[(0 if by_time else inherits) : inherits + count]
     if by_time:
-        _weigh_by_time(readings[: inherits + count], value)
-    pools.append(readings[(0 if by_time else inherits) : inherits + count])
+        _weigh_by_time(pool, value)
+    pool[0, TIME] = (value.start + value.end) / 2 if by_time else _mean_time(times)
+    pools.append(pool)
     return LEARNED
 
 
@@ -132,6 +137,14 @@ def _weigh_by_time(readings: Array, value: Record) -> None:
         for row in range(first, end):
             readings[row, WEIGHT] = held * (readings[row, WEIGHT] / weight if weight else 1.0)
         first = end
+
+
+@helper
+def _mean_time(times: Array) -> float:
+    excess = 0.0
+    for time in times:
+        excess += time - times[0]
+    return float(times[0] + round(excess / len(times)))
 
 
 @helper
