@@ -263,6 +263,24 @@ def test_the_state_gets_the_final_calibrations_and_keeps_its_other_keys_and_hist
     assert (last["id"], last["mean"]) == (earlier[-1]["id"] + 1, show("s1", "right.db"))
 
 
+def test_a_later_replay_into_the_state_learns_only_what_is_new(folder):
+    table = network(keys=1, days=3)
+    run(folder, table[:50], "--state", "state.db")
+    assert [line["n"] for line in run(folder, table, "--state", "state.db", action="replay")] == list(
+        range(50, 72)
+    )
+
+
+def test_a_key_without_references_is_calibrated_by_its_stored_curve(folder):
+    (folder / "factory.csv").write_text("key,intercept,raw,temp\ns1,1,2,0\n")
+    command("state", "set", "c.toml", "factory.csv", "--state", "state.db")
+    table = network(keys=2, days=2)
+    own = table["key"] == "s1"
+    lines = run(folder, blanked(table, own), "--state", "state.db")
+    np.testing.assert_allclose(column(lines, "mean")[own], 1 + 2 * table["raw"][own])
+    assert lines[0]["status"] == "borrowed"
+
+
 def test_a_prior_counts_as_it_does_live(folder):
     prior = "[model]\nnoise_variance = 4\nprior_mean = [1, 2]\nprior_precision = [1e4, 1e8]"
     write_config(folder / "c.toml", prior, '["raw"]')

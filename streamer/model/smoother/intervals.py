@@ -61,7 +61,7 @@ def publish(
         "upper": mean + half_width,
         "status": status,
     }
-    calibrated = (history["has_curve"] > 0) & (history["learned"] > 0) & (scales["noise"] > 0)
+    calibrated = (history["has_curve"] > 0) & (scales["noise"] > 0)
     smoothed = calibrated[key] & np.isfinite(mean + half_width)
     for name, column in figures.items():
         np.copyto(getattr(predictions, name), column, where=smoothed)

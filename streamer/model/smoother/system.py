@@ -55,7 +55,7 @@ class Extras(NamedTuple):
     """What a reading's interval needs beside the smoothed states."""
 
     nearness: Floats
-    """The share of the fast offset's variance that the nearest reference tells of."""
+    """The share of the fast offset's variance that the nearest reference tells of; NaN with none."""
     fast: Floats
     """That variance."""
     slow: Floats
@@ -149,8 +149,8 @@ def describer() -> Any:
 
             since, until = timing.since[event], timing.until[event]
             nearest = since if since < until or math.isnan(until) else until
-            kept = math.exp(-nearest / own.fast_lifetime) if own.fast_lifetime > 0 and nearest >= 0 else 0.0
-            extras.nearness[event] = kept * kept
+            kept = math.exp(-nearest / own.fast_lifetime) if own.fast_lifetime > 0 else 0.0
+            extras.nearness[event] = math.nan if math.isnan(nearest) else kept * kept
             extras.fast[event] = point.loudness * filter.fast_variance(model, key)
             extras.slow[event] = filter.slow_exposure(work) * filter.slow_variance(model, key)
             extras.doubt[event] = point.doubt + point.unseen * own.target_variance

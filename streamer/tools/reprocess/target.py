@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ class Target:
         self._reference_period = 1000 * settings.reference.period if settings.reference and join else 0.0
         self._sorter = Sorter("slot", "time", "row")
         self._sites: dict[str, int] = {}
+        self.referenced_keys: list[str] = []
+        """Known once `smooth` has run."""
 
     def add(self, rows: NDArray[np.intp] | None, readings: Readings, *, first_row: int) -> None:
         """Take the readings at these `rows` of a batch, whose first row has this number in the file."""
@@ -43,7 +46,7 @@ class Target:
         present = {name: column for name, column in columns.items() if column is not None}
         self._sorter.add(rows_from(slot=self.bank.slots_of(readings.keys), row=first_row + rows, **present))
 
-    def smooth(self, advance: Callable[[int], object]) -> Sorter:
+    def smooth(self, stored: Bank | None, advance: Callable[[int], object]) -> Sorter:
         """The results, sorted by row, or with periods by time. `advance` is told of each row twice."""
         smoother = Smoother(self.bank.posteriors)
         stretches: Spool[Stretch] = Spool()
@@ -52,6 +55,10 @@ class Target:
             stretches.append(self._filter(rows, smoother))
             row_numbers.append(rows["row"].copy())
             advance(len(rows))
+        counts = self.bank.summary(np.arange(len(self.bank))).n
+        self.referenced_keys = list(compress(self.bank.slots, counts))
+        if stored is not None:
+            self._keep_stored_curves(stored)
         borrowing = Borrowing(self._spec, list(self.bank.slots), stretches) if self._spec.pool else None
 
         results = Sorter("time", "slot") if self._periods else Sorter("row")
@@ -64,9 +71,11 @@ class Target:
             advance(len(stretch.groups.members))
         return results
 
-    def referenced_keys(self) -> list[str]:
-        counts = self.bank.summary(np.arange(len(self.bank))).n
-        return [key for key, count in zip(self.bank.slots, counts.tolist(), strict=True) if count]
+    def _keep_stored_curves(self, stored: Bank) -> None:
+        """A key that has no reference in the file is calibrated by the curve that the state has for it."""
+        referenced = set(self.referenced_keys)
+        keys = [key for key in self.bank.slots if key not in referenced and key in stored.slots]
+        self.bank.load(self.bank.find(keys), stored.dump(stored.find(keys)), stored.layout)
 
     def _site_codes(self, names: Iterable[str]) -> Integers:
         return np.array([self._sites.setdefault(name, len(self._sites)) for name in names], np.int64)
