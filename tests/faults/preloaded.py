@@ -7,4 +7,5 @@ import streamer.cli.actions  # noqa: F401
 from streamer.runtime.warm_up import warm_up
 from streamer.settings import Settings
 
-warm_up(Settings(name="preloaded", reference={}))
+for sections in {}, {"model": {"pool": True}, "reference": {}}:
+    warm_up(Settings(name="preloaded", **sections))

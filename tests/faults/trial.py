@@ -4,6 +4,7 @@ import json
 import signal
 import time
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
@@ -34,9 +35,11 @@ PATIENCE_SECONDS = 150
 
 def warm_up(bootstrap, folder):
     """Fill Numba's cache, or every worker of a fresh checkout would compile the same kernels at once."""
-    with Trial(bootstrap, folder, "confluent") as trial:
-        trial.feed.send(2)
-        trial.verdict()
+    import_module("tests.faults.preloaded")
+    with Trial(bootstrap, folder, "confluent", "pooled and joined") as trial:
+        for _ in range(2):  # The second run restores, and has keys for the commands to act on.
+            trial.feed.send(60)
+            trial.run()
 
 
 class Trial:

@@ -20,6 +20,7 @@ from streamer.backends.kafka.progress import Progress
 from streamer.backends.kafka.restore import restore
 from streamer.backends.kafka.schema import settled
 from streamer.backends.kafka.source import decode
+from streamer.backends.kafka.split_keys import commands_in
 from streamer.backends.kafka.store import KafkaStore
 from streamer.backends.kafka.topics import Topics, create_missing
 from streamer.backends.store import latest
@@ -76,7 +77,7 @@ class _Move:
         # The records are read before the transaction opens, which would hold up any reader.
         self._stored = {number: latest(store, number, _moves_with_keys) for number in restored}
         for batch in self._unread(topics.commands, self._ends):
-            for command in filter(None, batch.values()):
+            for command in commands_in(batch):
                 self._partitions[batch.place.partition].apply(command, arrival_ms=time.time() * 1000)
         self._positions |= {place: self._ends[place] for place in topics.places(topics.commands)}
         self.holders: dict[bytes, int] = {}

@@ -10,7 +10,7 @@ from streamer.backends.kafka.intake import Drain, Intake
 from streamer.backends.kafka.ownership import Ownership
 from streamer.backends.kafka.pace import Pace
 from streamer.backends.kafka.schema import raise_if_shown_by
-from streamer.backends.kafka.split_keys import NEW_KEYS, SplitKeys
+from streamer.backends.kafka.split_keys import SplitKeys, commands_in
 from streamer.engine.commands import Tick
 from streamer.engine.partition import References
 from streamer.engine.routing import interleave, route_readings, route_references, unpack
@@ -140,9 +140,8 @@ class KafkaSource(Source[Receipt], Closing):
             if not receipt.positions:
                 receipt.started = time.monotonic()
             number, topic = topics.owner(batch.place), batch.place.topic
-            receipt.positions.setdefault(number, dict(owned.positions[number]))[batch.place] = (
-                batch.next_offset
-            )
+            positions = receipt.positions.setdefault(number, dict(owned.positions[number]))
+            positions[batch.place] = batch.next_offset
             if not batch.messages:
                 continue
             receipt.input_bytes += batch.size()
@@ -150,7 +149,8 @@ class KafkaSource(Source[Receipt], Closing):
                 oldest_ms = min(oldest_ms, timestamp)
             raise_if_shown_by(batch, owned.client, owned.settings, topics, owned.heartbeat)
             if topic == topics.commands:
-                commands.setdefault(number, []).extend(self._commands(batch))
+                self._split_keys.hear(batch)
+                commands.setdefault(number, []).extend(map(Delivery, commands_in(batch)))
             elif topic == topics.events:
                 readings.setdefault(number, []).extend(_routed_events(batch))
             else:
@@ -167,15 +167,6 @@ class KafkaSource(Source[Receipt], Closing):
             receipt.routed += self._route(interleave(list(merged.values())), topics.input)
         deliveries = {each: commands.get(each, []) + readings.get(each, []) for each in receipt.positions}
         return Poll(deliveries, receipt, oldest_ms if oldest_ms < math.inf else None)
-
-    def _commands(self, batch: MessageBatch) -> list[Delivery]:
-        commands = []
-        for key, value in zip(batch.keys(), batch.values(), strict=True):
-            if value and key == NEW_KEYS:
-                self._split_keys.hear(batch.place.partition, value)
-            elif value:
-                commands.append(Delivery(value))
-        return commands
 
     def _route(self, readings: Readings, topic: str) -> list[tuple[int, bytes]]:
         partitions, reference = self._topics.count(self._topics.events), self._owned.settings.reference

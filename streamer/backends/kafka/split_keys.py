@@ -12,6 +12,7 @@ from itertools import islice
 
 import msgspec
 
+from streamer.backends.kafka.clients.base import MessageBatch
 from streamer.engine.partition import Partition
 from streamer.runtime.ports import Commit, Observer
 
@@ -28,6 +29,13 @@ _MOST_FOUND = 1000
 class _Notice(msgspec.Struct):
     keys: dict[int, list[str]]
     """By the partition that has taken them in."""
+
+
+def commands_in(batch: MessageBatch) -> list[bytes]:
+    """The values in a batch of the commands topic, but for the notices."""
+    return [
+        value for key, value in zip(batch.keys(), batch.values(), strict=True) if value and key != NEW_KEYS
+    ]
 
 
 class SplitKeys(Observer):
@@ -49,13 +57,17 @@ class SplitKeys(Observer):
     def committed(self, commit: Commit) -> None:
         for effects in commit.effects:
             if effects.new_keys:
+                # One that was found before has been reset since, and may be in one partition now.
+                self.found = self.found.difference(effects.new_keys)
                 self._take_in(effects.partition, effects.new_keys)
 
-    def hear(self, number: int, value: bytes) -> None:
-        """Take a notice that was sent to one of our partitions."""
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            for holder, keys in msgspec.json.decode(value, type=_Notice).keys.items():
-                self._compare(keys, holder, number)
+    def hear(self, batch: MessageBatch) -> None:
+        """Take any notices in a batch of the commands topic."""
+        for key, value in zip(batch.keys(), batch.values(), strict=True):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                if value and key == NEW_KEYS:
+                    for holder, keys in msgspec.json.decode(value, type=_Notice).keys.items():
+                        self._compare(keys, holder, batch.place.partition)
 
     def take_notices(self, partition_count: int) -> list[tuple[int, bytes]]:
         """When one is due, a notice for each partition that is not ours."""

@@ -19,6 +19,7 @@ from streamer.backends.kafka.log import records as records_of
 from streamer.backends.kafka.outputs import Outputs
 from streamer.backends.kafka.placement import PARTITIONERS, find_in_input, name_the_partitioner
 from streamer.backends.kafka.progress import NAMES, Origin, Progress
+from streamer.backends.kafka.split_keys import commands_in
 from streamer.backends.kafka.topics import NoInput, Topics, create_missing, verify
 from streamer.backends.store import await_workers
 from streamer.engine.checkpoint import BOOKMARK, PROGRESS, REPLAYED, Record, seal, unseal
@@ -136,7 +137,7 @@ class KafkaStore:
         commands: list[bytes] = []
         for batches in read_range(self.client, starts, ends):
             for batch in batches:
-                commands += filter(None, batch.values())
+                commands += commands_in(batch)
                 self._commands_taken[place] = batch.next_offset
         return commands
 

@@ -33,6 +33,7 @@ _CURES = {
     "INCONSISTENT_GROUP_PROTOCOL": "another program uses this name as its consumer group",
     "MESSAGE_SIZE_TOO_LARGE": "raise the topic's max.message.bytes",
     "INVALID_RECORD": "a compacted topic takes no message without a key, so check its cleanup.policy",
+    "INVALID_TIMESTAMP": 'widen the topic\'s message.timestamp limits, or set output.timestamp = "now"',
     "INVALID_TOPIC": "choose a topic name that the broker accepts",
 }
 
