@@ -31,7 +31,7 @@ def step_among(
     sizes = merged(None, np.diff(observations.bounds), 0)
     predictions = step(
         merged(slots, observed, 0),
-        merged(readings.time, observations.time, np.nan),
+        merged(readings.time, observations.mean_time, np.nan),
         merged(readings.x, None, 0.0),
         merged(readings.y, observations.y, np.nan),
         (np.concatenate([[0], np.cumsum(sizes)]), observations.x, observations.weights),
