@@ -36,7 +36,7 @@ class Assessment:
     ) -> None:
         """`bank` holds the final curves. `describe` gives them by key, if it knows later ones."""
         self.settings, self.bank = settings, bank
-        self.describe = describe or (lambda keys: bank.posteriors.describe(bank.find(keys)))
+        self.describe = describe or (lambda keys: bank.describe(bank.find(keys)))
         self.keys = [key or "" for key in bank.keys]
         count = len(self.keys)
         self.readings, self.references = Span(count), Span(count)

@@ -67,7 +67,7 @@ def _contents(section: Section) -> dict[str, Any]:
         problems[slot].append(sentence)
     figures = {name: each.of_keys() for name, each in assessment.agreement.items()}
     listed = seen[np.argsort(-figures["held_out"].rmse[seen], kind="stable")][:MOST_LISTED]  # NaN is last.
-    statuses = assessment.bank.posteriors.summary(listed).status
+    statuses = assessment.bank.summary(listed).status
     rows = [
         {name: each.of(slot) for name, each in figures.items()}
         | {

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.formats.columns import Reject
-from streamer.model.results import Floats
+from streamer.model.results import WARMING_UP, Floats
 from streamer.report.assessment import Assessment, Span
 
 _MOST_KEYS = 10_000
@@ -47,8 +47,9 @@ def key_problems(assessment: Assessment) -> Iterator[tuple[int, str]]:
         yield slot, f"Its readings stopped on {date(readings.last[slot])}."
     for slot in np.flatnonzero(_stopped(references, readings.last)).tolist():
         yield slot, f"Its reference stopped on {date(references.last[slot])}."
-    for slot in np.flatnonzero((readings.count > 0) & (references.count == 0)).tolist():
-        yield slot, "It had no reference."
+    unreferenced = np.flatnonzero((readings.count > 0) & (references.count == 0))
+    for slot in unreferenced[assessment.bank.summary(unreferenced).status == WARMING_UP].tolist():
+        yield slot, "It had no reference, and no calibration."
     calibrated, no_sensor = (assessment.agreement[name].of_keys() for name in ("held_out", "no_sensor"))
     useless = (calibrated.n >= _FEWEST_TO_JUDGE) & (calibrated.rmse > _USELESS * no_sensor.rmse)
     for slot in np.flatnonzero(useless).tolist():

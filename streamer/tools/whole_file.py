@@ -47,17 +47,17 @@ def join_for(settings: Settings, target: str, references: Readings | None) -> Wh
 
 def events_of(
     readings: Readings, slots: Integers, bank: Bank, join: WholeJoin | None
-) -> tuple[Events, Floats]:
-    """The readings and then the references that join them, with the time at which each began."""
+) -> tuple[Events, Floats, Floats]:
+    """The readings and then the references that join them, with the times at which each began and ended."""
     events = Events.of(slots, readings.time, readings.x, readings.y, readings.kind, readings.y_std)
     if join is None or not (joined := join.observations(readings)):
-        return events, events.time
+        return events, events.time, events.time
     weighted = np.add.reduceat(joined.x * joined.weights[:, None], joined.bounds[:-1])
     x = weighted / np.add.reduceat(joined.weights, joined.bounds[:-1])[:, None]
     references = Events(
-        bank.slots_of(joined.keys), joined.time, x, joined.y, joined.kind, joined.y_std, joined.pools
+        bank.slots_of(joined.keys), joined.mean_time, x, joined.y, joined.kind, joined.y_std, joined.pools
     )
-    return events + references, np.concatenate([events.time, joined.start])
+    return events + references, np.r_[events.time, joined.start], np.r_[events.time, joined.time]
 
 
 def log_outcomes(join: WholeJoin | None, target: str) -> None:

@@ -109,6 +109,15 @@ def test_lost_rows_and_what_stopped_are_told(folder):
     assert "2 keys to look at" in text
 
 
+def test_a_key_without_references_is_a_problem_unless_it_can_borrow(folder):
+    table = network(keys=6, days=4)
+    table = blanked(table, table["key"] == "s6")
+    assert "s6 : It had no reference" in words(replay(folder, table)[1])
+    write_config(folder / "c.toml", "[model]\npool = true")
+    text = words(replay(folder, table)[1])
+    assert ("to look at" in text, "s6 borrowed" in text) == (False, True)
+
+
 def test_the_coefficients_and_the_correction_add_up_to_the_last_value(folder):
     table = network(keys=1)
     lines, page = replay(folder, blanked(table, -1))

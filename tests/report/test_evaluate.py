@@ -163,6 +163,7 @@ def test_a_joined_reference_is_scored_against_its_periods_mean(folder):
     assert result["keys"]["s2"]["raw"]["rmse"] == pytest.approx(np.sqrt(np.mean(error**2)))
     assert result["fleet"]["rmse"] < 0.5 * result["fleet"]["raw"]["rmse"]
     assert result["warnings"] == []
+    assert 0 < result["fleet"]["sd"] < result["fleet"]["raw"]["sd"]
 
 
 @pytest.mark.parametrize("action", [["evaluate", "--train", "5d"], ["replay"]], ids=lambda each: each[0])

@@ -37,11 +37,10 @@ def completeness(readings: Rows, periods: Periods, keys: int) -> tuple[Floats, F
     return found, np.maximum(expected, found)
 
 
-def colocated(points: Rows, keys: int) -> Integers:
+def colocated(slots: Integers, time: Floats, y: Floats, keys: int) -> Integers:
     """A number for each key, shared by the keys that have the same references at the same times."""
-    points = points[np.lexsort((points["slot"], points["y"], points["time"]))]
-    slots = points["slot"]
-    same = (np.diff(points["time"]) == 0) & (np.diff(points["y"]) == 0)
+    order = np.lexsort((slots, y, time))
+    slots, same = slots[order], (np.diff(time[order]) == 0) & (np.diff(y[order]) == 0)
     shared = coo_array((np.ones(same.sum()), (slots[:-1][same], slots[1:][same])), (keys, keys))
     shared.sum_duplicates()
     count = np.bincount(slots, minlength=keys)

@@ -47,9 +47,9 @@ class Trial:
 
     def _arrange(self, readings: Readings, bank: Bank, join: WholeJoin | None) -> None:
         """Put the events in time order, and find which fall in their key's training."""
-        events, began = events_of(readings, bank.slots_of(readings.keys), bank, join)
+        events, began, ended = events_of(readings, bank.slots_of(readings.keys), bank, join)
         # A period's reference is known by the time of the first reading after it.
-        order = np.lexsort((~events.joined, events.time))
+        order = np.lexsort((~events.joined, ended))
         self._events, self._began = events.take(order), began[order]
         slots = self._events.slots
         teaches = ~np.isnan(self._events.y) & (self._events.kind != CHECK)
@@ -93,7 +93,8 @@ class Trial:
         """What `--json` prints."""
         figures = self._figures_of(self.assessment)
         fleet, points = figures["fleet"], self._points
-        sites = colocated(scored(points), len(self.keys))
+        pairs = scored(points)
+        sites = colocated(pairs["slot"], self._began[pairs["row"]], pairs["y"], len(self.keys))
         fleet |= precision(self.means, sites, "held_out")
         fleet["raw"] |= precision(self.means, sites, "raw")
         found, expected = completeness(

@@ -105,7 +105,7 @@ class Target:
         slots, site = columns.pop("slot"), columns.pop("site", None)
         readings = Readings(CodedKeys(self.bank.keys, slots), **columns)  # type: ignore[arg-type]
         readings.sites = None if site is None else CodedKeys(list(self._sites), site)
-        events, began = events_of(readings, slots, self.bank, self.join)
+        events, began, ended = events_of(readings, slots, self.bank, self.join)
         if len(events) == len(readings):
             return smoother.lives.review(events, events.step(self.bank), self._groups(events))
 
@@ -113,7 +113,7 @@ class Target:
         # it stands at the middle one of its readings, which is the time that it tells of.
         places, joined = slots + 1j * readings.time, slice(len(readings), None)
         first, after = (
-            places.searchsorted(events.slots[joined] + 1j * time[joined]) for time in (began, events.time)
+            places.searchsorted(events.slots[joined] + 1j * time[joined]) for time in (began, ended)
         )
         middle = np.clip((first + after) // 2, first, np.maximum(after - 1, first))
         live = np.argsort(np.r_[np.arange(len(readings)), after - 0.5], kind="stable")
