@@ -11,7 +11,7 @@ from streamer.model.pool.moments import MEANS, WEIGHT, covariances
 NOISE_DOF = 30.0
 WIDENING = 1.2
 """Variances are multiplied by this, since the errors that they were measured on were capped."""
-FEW_ANCHORS = 6.0
+FEW_ANCHORS = 5.0
 """With k anchors, the fleet is weighed as if its variance were 1 + FEW_ANCHORS / (k - 1) times as large."""
 SEASONED = 10.0
 """With this many references, a key's errors are half believed to be like the anchors'."""
@@ -19,8 +19,10 @@ LASTING_NOISE = 0.1
 """The share of the noise's variance that no number of a key's references averages away."""
 LASTING_SLOPE_NOISE = 0.02
 """The same for the slopes that those references give."""
-USUAL_MISFIT = 3.0
+USUAL_MISFIT = 4.0
 """The χ² of a key's offset and gain, beyond which the unit is taken to be an unusual one."""
+USUAL_GAP = 0.6
+"""A squared gap between the two predictions beyond this share of their variances counts against the fleet."""
 OUT_OF_REACH = 200.0
 """At this squared distance from its references, half of a key's model variance is put down to that."""
 _FARTHEST = 1e100
@@ -236,7 +238,7 @@ def combine(
     smaller = min(variance, of_fleet)
     shared = max(shown.shared_error * smaller, min(noise, 0.9 * smaller))
     of_key, of_fleet, gap = variance - shared, (of_fleet - shared) * caution * oddness, borrowed.mean - mean
-    of_fleet = max(of_fleet, gap * gap - of_key - model_variance)
+    of_fleet += max(gap * gap - USUAL_GAP * (of_key + of_fleet + model_variance), 0.0)
     weight = of_key / (of_key + of_fleet)
     dof = own.dof if has_curve else for_unknown_unit(fleet, borrowed).dof
     return Forecast(mean + weight * gap, WIDENING * (shared + weight * of_fleet), noise, dof)
