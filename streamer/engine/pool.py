@@ -57,6 +57,8 @@ class PoolExchange:
             return False
         much_news = 30 * waiting >= len(self._pool.sample)
         pause = (_RENEW_MS if much_news else _LITTLE_NEWS_RENEW_MS) if self._coordinates else _SHARE_MS
+        # A fit takes time as the cube of the number of terms, and must not crowd out the readings.
+        pause *= max(len(self._pool.spec.terms) // 32, 1) ** 3 if self._coordinates else 1
         return not 0 <= now_ms - self._last_sent_ms < pause
 
     def obey(self, command: PoolSample | PoolEstimate) -> None:
