@@ -83,22 +83,21 @@ class PoolExchange:
         self._forgotten, self._retracted, self._received = [], False, []
         if self._pool.renewing:
             return [], []
-        records: list[Record] = []
-        if len(rows := np.concatenate([*received, self._pool.take_window()])):
-            index = max(self._unsent, default=-1) + 1
-            self._unsent[index] = rows
-            records.append(seal(_UNSENT + b"%d" % index, msgspec.msgpack.encode({"rows": rows.tobytes()})))
+        new, stored = np.concatenate([*received, self._pool.take_window()]), sorted(self._unsent)
+        index = max(stored, default=-1) + 1
+        if len(new):
+            self._unsent[index] = new
         if not (forgotten or self.due(now_ms)):
-            return records, []
-        rows = np.concatenate([rows[:0], *(self._unsent[index] for index in sorted(self._unsent))])
+            return [_record(_UNSENT + b"%d" % index, {"rows": new.tobytes()})] if len(new) else [], []
+
+        rows = np.concatenate([*(self._unsent[each] for each in stored), new])
         rows = thinned(rows[~np.isin(rows["anchor"], forgotten)])
-        records = [(_UNSENT + b"%d" % index, None) for index in sorted(self._unsent)[: -len(records) or None]]
         self._unsent, self._last_sent_ms = {}, now_ms
-        if not self._coordinates:
-            return records, [
-                Message(COORDINATOR, encode_command(PoolSample(rows.tobytes(), forgotten, self._target)))
-            ]
-        return records, self._renew(rows) if len(rows) or retracted else []
+        deletions: list[Record] = [(_UNSENT + b"%d" % each, None) for each in stored]
+        if self._coordinates:
+            return deletions, self._renew(rows) if len(rows) or retracted else []
+        command = PoolSample(rows.tobytes(), forgotten, self._target)
+        return deletions, [Message(COORDINATOR, encode_command(command))]
 
     def _renew(self, rows: Sample) -> list[Message]:
         self._pool.renew(rows)
@@ -111,7 +110,7 @@ class PoolExchange:
         if not self.begun:
             parts[BEGUN], self.begun = {}, True
         self._pool.unsaved.clear()
-        return [seal(name, msgspec.msgpack.encode(fields)) for name, fields in parts.items()]
+        return [_record(name, fields) for name, fields in parts.items()]
 
     def restore(self, name: bytes, value: bytes | None) -> None:
         fields = {} if value is None else decode(name, value, Fields, msgspec.msgpack.decode)
@@ -137,3 +136,7 @@ class PoolExchange:
             for part in PARTS if self._coordinates else [ESTIMATE]:
                 self._pool.load(part, source.dump(part))
                 self._pool.unsaved.add(part)
+
+
+def _record(name: bytes, fields: Fields) -> Record:
+    return seal(name, msgspec.msgpack.encode(fields))

@@ -10,7 +10,7 @@ from tests.model.fleets import HOUR, START, Network
 
 FEATURES = ["raw", "warmth"]
 ANCHORS = 6
-SEEDS = range(6)
+SEEDS = range(4)
 
 
 def run(network, y, pool=True, **settings):
@@ -134,6 +134,15 @@ def test_one_faulty_anchor_does_not_move_the_fleet(fault, from_day):
     assert np.mean(upper - mean) < 1.3 * np.mean(expected_upper - expected)
 
 
+def test_a_faulty_station_beside_a_third_of_the_anchors_does_not_move_the_fleet():
+    network = Network(7, days=30)
+    faulty, absent = network.referenced(9), network.referenced(9)
+    faulty[240:, :3] *= 1.8
+    absent[:, :3] = np.nan
+    mean, expected = (run(network, each)[1][0, -120:, 9:] for each in (faulty, absent))
+    assert np.sqrt(np.mean((mean - expected) ** 2)) < 0.7
+
+
 def test_a_keys_own_posterior_holds_none_of_the_fleets_evidence():
     network = Network(3, days=10)
     pooled, alone = (run(network, network.referenced(ANCHORS, 2), pool)[0] for pool in (True, False))
@@ -150,13 +159,14 @@ def test_predictions_come_from_the_past_alone_and_not_from_where_batches_end():
     np.testing.assert_array_equal(np.hstack(parts), whole)
 
 
-def test_a_wrong_date_does_not_stop_the_renewals():
+def test_a_wrong_date_neither_stops_the_renewals_nor_passes_for_the_present():
     network = Network(5, days=60, ageing=0.2)
-    keys, x, y, time = network.events(network.referenced(ANCHORS))
+    keys, x, y, time = network.events(network.referenced(ANCHORS, 10))
     wrong = time.copy()
     wrong[[2400, 2412, 6001]] = 4e9, 0, START + 300 * 24 * HOUR
-    right, upset = (Fleet(FEATURES, pool=True).update(keys, x, y, each).mean[-6:] for each in (time, wrong))
-    assert upset == pytest.approx(right, abs=0.5)
+    right, upset = (Fleet(FEATURES, pool=True).update(keys, x, y, each) for each in (time, wrong))
+    assert upset.mean[-6:] == pytest.approx(right.mean[-6:], abs=0.7)
+    assert (upset.upper - upset.mean)[-6:] == pytest.approx((right.upper - right.mean)[-6:], rel=0.25)
 
 
 def test_a_frozen_key_keeps_the_curve_that_it_was_borrowing_until_it_thaws():

@@ -18,18 +18,24 @@ def figures():
     """A function of a scenario, that gives a row of figures for each file that has the one named `among`."""
     board, folder = runpy.run_path(str(shared("scoreboard.py"))), shared("data/colocation")
     baselines = json.loads((folder / "baselines.json").read_text())
-    files = {name: board["load"](folder / f"{name}.csv") for name in baselines if "anchored" in baselines[name]}
+    files = {
+        name: board["load"](folder / f"{name}.csv") for name in baselines if "anchored" in baselines[name]
+    }
 
     def scored(data, run, pool):
         order, y = np.argsort(run.time, kind="stable"), np.where(run.learned, data.y, np.nan)
-        made = Fleet(data.features, pool=pool).update(data.key[order], data.x[order], y[order], run.time[order])
+        made = Fleet(data.features, pool=pool).update(
+            data.key[order], data.x[order], y[order], run.time[order]
+        )
         return np.c_[data.y[order], made.mean, made.lower, made.upper][run.scored[order]]
 
     def figures(scenario, among):
         rows = []
         for name in (name for name in files if among in baselines[name]):
             runs, best = board["plan"](files[name], scenario), baselines[name][among]
-            scores = board["score"](*np.vstack([scored(files[name], run, scenario != "never") for run in runs]).T)
+            scores = board["score"](
+                *np.vstack([scored(files[name], run, scenario != "never") for run in runs]).T
+            )
             rows.append(np.divide(scores, [best["rmse"], best["interval"], 1]))
         return np.array(rows)
 

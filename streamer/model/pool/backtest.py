@@ -15,6 +15,7 @@ from streamer.model.results import Floats
 SMALL_SHIFT = 0.3
 """A shift whose mean square is this share of the noise's variance is halved: it may be mere weather."""
 MAX_SHARED = 0.9
+"""Two predictions whose errors were wholly shared could not be weighed against each other."""
 _ENOUGH_ROWS = 8
 
 
@@ -42,10 +43,10 @@ class _Averages:
         """How many anchors had a curve by then, and references since."""
 
     def by_anchor(self, values: Floats) -> Floats:
-        return (values * self.weights) @ self._membership / self._totals
+        return np.asarray((values * self.weights) @ self._membership / self._totals)
 
     def over_anchors(self, values: Floats) -> Floats:
-        return (values * self._say).sum(axis=1) / (self.witnesses + TINY)
+        return np.asarray((values * self._say).sum(axis=1) / (self.witnesses + TINY))
 
     def overall(self, values: Floats) -> Floats:
         return self.over_anchors(self.by_anchor(values))
@@ -56,14 +57,14 @@ class _Averages:
 
 def backtest(panel: Panel, tracks: Tracks, borrowing: Floats, growth: Floats, noise: float) -> Backtest:
     """`borrowing` is each row's error under the other anchors' curve. Errors are divided by `growth`."""
-    averages, before = _Averages(panel), np.maximum(panel.period - 1, 0)
+    averages = _Averages(panel)
 
     def scaled(errors: Floats) -> Floats:
         return capped(errors / growth, averages.weights)
 
     stopped = scaled(panel.y - panel.at_rows(tracks.own[:, panel.anchor]))
     others = tracks.movement_without
-    moved = scaled(panel.at_rows(others[before, panel.anchor] - others[:, panel.anchor]))
+    moved = scaled(panel.at_rows(others[panel.before, panel.anchor] - others[:, panel.anchor]))
     followed = _share_followed(averages, stopped, moved)
     shift = followed[:, None] * (tracks.movement[-1] - tracks.movement)
     size = (shift @ panel.terms.T) ** 2 @ (panel.weights / panel.weights.sum())

@@ -20,6 +20,7 @@ from streamer.model.spec import ModelSpec
 LONE_SPREAD = 0.2
 """With one anchor, units are taken to differ by this share of y's standard deviation, in offset and slope."""
 MAX_LOUDNESS = 0.6
+"""So that errors at a low level are never taken to be under 0.4 of those at the usual one."""
 LEAST_DRIFT = 0.05
 """Over the span of the sample, or two weeks if longer, a unit drifts by at least this share of the noise."""
 _SHORTEST_SPAN = 14 * 86_400_000
@@ -80,7 +81,7 @@ def fit(spec: ModelSpec, sample: Sample, number: int) -> Estimate | None:
 
 
 def _borrowing_errors(panel: Panel, tracks: Tracks) -> _Errors:
-    before, level = np.maximum(panel.period - 1, 0), panel.terms @ tracks.fleet
+    before, level = panel.before, panel.terms @ tracks.fleet
     rows = panel.activity.cumsum(axis=0)
     rows_of_others = (rows.sum(axis=1, keepdims=True) - rows)[before, panel.anchor]
     # Too young a curve says nothing of today's. Where all are, or there is one anchor, take today's.
@@ -128,4 +129,4 @@ def _to_user_terms(spec: ModelSpec, panel: Panel) -> Floats:
     root = np.sqrt(panel.weights)[:, None]
     terms = root * terms_at(user_basis(spec), panel.x)[:, : len(spec.terms)]
     sizes = np.abs(terms).max(axis=0) + TINY
-    return np.linalg.lstsq(terms / sizes, root * panel.terms)[0] / sizes[:, None]
+    return np.asarray(np.linalg.lstsq(terms / sizes, root * panel.terms)[0] / sizes[:, None])

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamer.model.pool.basis import terms_at, user_basis
 from streamer.model.pool.estimate import PERIODS
-from streamer.model.pool.sample import Sample
+from streamer.model.pool.sample import Sample, last_rows
 from streamer.model.results import Floats, Integers
 from streamer.model.spec import ModelSpec
 
@@ -21,10 +21,12 @@ WILD = 2.5
 ODD = 3.0
 """An anchor's say falls beyond this many times the typical anchor's error, and is nil at twice that."""
 CAP = 5.0
+"""An error counts as at most this many times the mean size of errors."""
 _FAR = 8.0
 """In standard units. A reading beyond this must not steer a slope."""
 _CLEAN = 1e10
 """The most that the variance of y is taken to exceed that of the noise."""
+_YEARS_AHEAD = 3 * 365 * 86_400_000
 TINY = 1e-150
 
 
@@ -32,13 +34,15 @@ class Panel:
     """Arrays by row come first, and y is in standard units throughout."""
 
     def __init__(self, spec: ModelSpec, sample: Sample) -> None:
-        sample = sample[np.argsort(sample["time"], kind="stable")]
+        time = _credible_times(sample)
+        order = np.argsort(time, kind="stable")
+        sample = sample[order]
         self.x = np.ascontiguousarray(sample["x"])
         self.anchor = np.unique(sample["anchor"], return_inverse=True)[1]
         self.counts = np.bincount(self.anchor)
         self.membership = np.eye(len(self.counts))[self.anchor]
         """Rows by anchors, with a 1 where the row is the anchor's."""
-        self._cut_into_periods(sample["time"])
+        self._cut_into_periods(time[order])
         self._standardise(spec, np.column_stack([self.x, sample["y"]]))
         self._weigh_references()
         self._weigh_anchors()
@@ -48,20 +52,16 @@ class Panel:
 
     def at_rows(self, curves: Floats) -> Floats:
         """The value of each row's own curve at that row."""
-        return np.einsum("...rt,rt->...r", curves, self.terms)
+        return np.asarray(np.einsum("...rt,rt->...r", curves, self.terms))
 
     def grams(self, weights: Floats, rows: slice = slice(None)) -> Floats:
         """For each anchor, the weighted sum of [terms, y]ᵀ [terms, y] over its rows."""
-        both = self._both[rows]
-        anchor, weighted = self.anchor[rows], both * weights[rows, None]
-        order, ends = (
-            np.argsort(anchor, kind="stable"),
-            np.bincount(anchor, minlength=len(self.counts)).cumsum(),
-        )
-        both, weighted = both[order], weighted[order]
-        return np.stack(
-            [weighted[start:end].T @ both[start:end] for start, end in pairwise([0, *ends.tolist()])]
-        )
+        anchor = self.anchor[rows]
+        order = np.argsort(anchor, kind="stable")
+        both = self._both[rows][order]
+        weighted = both * weights[rows][order, None]
+        bounds = [0, *np.bincount(anchor, minlength=len(self.counts)).cumsum().tolist()]
+        return np.stack([weighted[start:end].T @ both[start:end] for start, end in pairwise(bounds)])
 
     def _cut_into_periods(self, time: Floats) -> None:
         """The periods grow shorter towards the present. Without times, they are equally long."""
@@ -73,6 +73,8 @@ class Panel:
         lengths = np.nan_to_num(np.diff(self.ends, prepend=time[0]))
         lengths = np.minimum(lengths, 100 * np.median(lengths)) + TINY
         self.lengths: Floats = lengths / lengths.sum()
+        self.before = np.maximum(self.period - 1, 0)
+        """For each row, the period whose curves forecast it."""
         self._cell = self.period * len(self.counts) + self.anchor
         self.activity = np.bincount(self._cell, minlength=PERIODS * len(self.counts)).reshape(PERIODS, -1)
         """Periods by anchors: the number of rows."""
@@ -139,6 +141,15 @@ class Panel:
         return np.linalg.solve(gram[..., :-1, :-1] + np.diag(1 / self.prior), gram[..., :-1, -1:])[..., 0]
 
 
+def _credible_times(sample: Sample) -> Floats:
+    """A reference that is dated ahead must not pass for the present, which the anchors' latest ones show."""
+    latest = sample["time"][last_rows(sample)]
+    if not len(latest := np.sort(latest[~np.isnan(latest)])):
+        return np.array(sample["time"])
+    usual = latest[(len(latest) - 1) // 2]
+    return np.asarray(np.minimum(sample["time"], latest[latest <= usual + _YEARS_AHEAD][-1]))
+
+
 def _typical_fit(columns: Floats, anchor: Integers) -> tuple[Floats, Floats, float]:
     """What least squares of the last column on the others shows of the median anchor.
 
@@ -152,9 +163,8 @@ def _typical_fit(columns: Floats, anchor: Integers) -> tuple[Floats, Floats, flo
     covariance = np.stack([rows.T @ rows / len(rows) for rows in centred])
     of_x, with_y, of_y = covariance[:, :-1, :-1], covariance[:, :-1, -1], covariance[:, -1, -1:] + TINY
     variances = np.diagonal(of_x, axis1=1, axis2=2)
-    slopes = np.linalg.solve(of_x + np.eye(terms) * (1 + variances[:, None]) / _CLEAN, with_y[..., None])[
-        ..., 0
-    ]
+    ridge = np.eye(terms) * (1 + variances[:, None]) / _CLEAN
+    slopes = np.linalg.solve(of_x + ridge, with_y[..., None])[..., 0]
     shares, relevance = slopes * with_y / of_y, with_y**2 / of_y / (variances + TINY)
     unexplained = max(float(np.median(1 - shares.sum(axis=1))), 1 / _CLEAN)
     return np.median(relevance, axis=0), np.median(np.abs(shares), axis=0), 1 / unexplained

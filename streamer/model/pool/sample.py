@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.model.results import Floats
+from streamer.model.results import Floats, Integers
 from streamer.model.spec import ModelSpec
 
 MAX_ANCHORS = 32
@@ -53,9 +53,14 @@ def rank(anchor: Floats, n: Floats) -> Floats:
     return anchor / (n * n)
 
 
+def last_rows(sample: Sample) -> Integers:
+    """Each anchor's latest row, in a sample that is in the order that `thinned` gives."""
+    return np.flatnonzero(np.diff(sample["anchor"], append=np.inf))
+
+
 def worst_rank(sample: Sample) -> float:
     """The rank that a key must beat for a place in this thinned sample."""
-    lasts = sample[np.flatnonzero(np.diff(sample["anchor"], append=np.inf))]
+    lasts = sample[last_rows(sample)]
     return float(rank(lasts["anchor"], lasts["n"]).max()) if len(lasts) >= MAX_ANCHORS else np.inf
 
 
@@ -67,7 +72,7 @@ def thinned(sample: Sample) -> Sample:
     """
     sample = sample[np.lexsort((sample["n"], sample["anchor"]))]
     sample = sample[(np.diff(sample["n"], prepend=0) != 0) | (np.diff(sample["anchor"], prepend=0) != 0)]
-    lasts = np.flatnonzero(np.diff(sample["anchor"], append=np.inf))
+    lasts = last_rows(sample)
     counts = np.diff(lasts, prepend=-1)
     if len(lasts) > MAX_ANCHORS:
         latest = sample[lasts]
@@ -77,7 +82,7 @@ def thinned(sample: Sample) -> Sample:
         chosen[np.lexsort((rank(latest["anchor"], latest["n"]), idle))[:MAX_ANCHORS]] = True
         sample, counts = sample[chosen.repeat(counts)], counts[chosen]
     if len(sample) <= row_limit(sample):
-        return sample
+        return np.asarray(sample)
     ends = counts.cumsum()
     newest = sample["n"][ends - 1].repeat(counts)
     # Multiples of the golden ratio spread evenly, yet fall in step with no daily or weekly cycle.
@@ -85,4 +90,5 @@ def thinned(sample: Sample) -> Sample:
     priority = draw * np.sqrt(1.01 - sample["n"] / newest)
     order = np.argsort(priority + 2 * np.arange(len(counts)).repeat(counts))
     place = np.arange(len(sample)) - (ends - counts).repeat(counts)
-    return sample[np.sort(order[np.argsort(place, kind="stable")[: row_limit(sample)]])]
+    kept = order[np.argsort(place, kind="stable")[: row_limit(sample)]]
+    return sample.take(np.sort(kept))

@@ -41,19 +41,15 @@ def track(panel: Panel) -> Tracks:
 
     # The fleet's pace is the one under which the anchors' curves best foretold their next period.
     candidates = _filter(panel, grams, walks)
-    before = np.maximum(panel.period - 1, 0)
-    errors = panel.y - np.einsum("rwt,rt->wr", candidates[before, :, panel.anchor], panel.terms)
-    known = (panel.activity.cumsum(axis=0) > 0)[before, panel.anchor]
-    pace = int(
-        np.argmin(np.abs(errors) @ (known * panel.period**2 / panel.noise) * HASTE ** np.arange(len(PACES)))
-    )
+    errors = panel.y - np.einsum("rwt,rt->wr", candidates[panel.before, :, panel.anchor], panel.terms)
+    known = (panel.activity.cumsum(axis=0) > 0)[panel.before, panel.anchor]
+    losses = np.abs(errors) @ (known * panel.period**2 / panel.noise)
+    pace = np.argmin(losses * HASTE ** np.arange(len(PACES)))
     own = candidates[:, pace]
 
     # Anchors meet the same weather, so k of them count as √k independent ones.
-    trusted = (
-        grams
-        * (panel.trust / np.sqrt((panel.activity > 0).sum(axis=1, keepdims=True) + TINY))[..., None, None]
-    )
+    present = (panel.activity > 0).sum(axis=1, keepdims=True)
+    trusted = grams * (panel.trust / np.sqrt(present + TINY))[..., None, None]
     total = trusted.sum(axis=1, keepdims=True)
     pooled = _filter(panel, np.concatenate([total - trusted, total], axis=1), walks[pace])
     fleet = _towards_mean_curve(panel, pooled, own)
@@ -70,13 +66,11 @@ def _towards_mean_curve(panel: Panel, pooled: Floats, own: Floats) -> Floats:
     total, total_say = (own * say).sum(axis=1, keepdims=True), say.sum(axis=1, keepdims=True)
     sums, says = np.hstack([total - own * say, total]), np.hstack([total_say - say, total_say])
     apart = (sums - says * pooled) / np.maximum(says, 1)
-    before, weights = (
-        np.maximum(panel.period - 1, 0),
-        panel.period**2 * panel.trust[panel.period, panel.anchor],
-    )
-    errors = capped(panel.y - panel.at_rows(pooled[before, panel.anchor]), weights)
-    gains = capped(panel.at_rows(apart[before, panel.anchor]), weights)
-    return pooled + apart * np.clip(weights @ (errors * gains) / (weights @ gains**2 + TINY), 0, 1)
+    weights = panel.period**2 * panel.trust[panel.period, panel.anchor]
+    errors = capped(panel.y - panel.at_rows(pooled[panel.before, panel.anchor]), weights)
+    moves = capped(panel.at_rows(apart[panel.before, panel.anchor]), weights)
+    share = np.clip(weights @ (errors * moves) / (weights @ moves**2 + TINY), 0, 1)
+    return np.asarray(pooled + share * apart)
 
 
 def _filter(panel: Panel, grams: Floats, walk: Floats) -> Floats:
