@@ -91,4 +91,4 @@ def thinned(sample: Sample) -> Sample:
     order = np.argsort(priority + 2 * np.arange(len(counts)).repeat(counts))
     place = np.arange(len(sample)) - (ends - counts).repeat(counts)
     kept = order[np.argsort(place, kind="stable")[: row_limit(sample)]]
-    return sample.take(np.sort(kept))
+    return np.asarray(sample[np.sort(kept)])

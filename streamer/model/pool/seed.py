@@ -37,4 +37,4 @@ def _draw(posteriors: Posteriors, slot: int, anchor_id: float) -> Sample:
     )
     noise = np.nan_to_num(summary.noise_std) * random.standard_normal(len(rows))
     rows["y"] = fitted.mean - fitted.correction + noise
-    return rows.compress(np.abs(rows["y"]) <= posteriors.spec.target_limit)
+    return np.asarray(rows[np.abs(rows["y"]) <= posteriors.spec.target_limit])
