@@ -14,11 +14,10 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from streamer.backends.store import await_workers
+from streamer.backends.store import await_workers, calibration_rows
 from streamer.engine.checkpoint import MODEL, REPLAYED, Record, stored_features, target_prefix
 from streamer.engine.effects import Effects
 from streamer.errors import ConfigurationError, StateError
-from streamer.formats.output import calibration_values
 
 _APPLICATION_ID = int.from_bytes(b"STRM")
 _LOCK_WAIT_SECONDS = 10
@@ -223,12 +222,6 @@ class SqliteStore:
 
     def _scalar(self, query: str) -> int:
         return int(self.sql.execute(query).fetchone()[0])
-
-
-def calibration_rows(effects: Effects) -> Iterator[tuple[str, str]]:
-    """The key and the JSON of each calibration record."""
-    for target, keys, terms, records in effects.calibrations:
-        yield from zip(keys, map(bytes.decode, calibration_values(keys, records, terms, target)), strict=True)
 
 
 def read_history(path: Path, key: str) -> list[dict[str, Any]]:

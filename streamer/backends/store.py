@@ -9,6 +9,7 @@ from streamer.engine.effects import Effects
 from streamer.engine.partition import Partition
 from streamer.errors import StreamerError
 from streamer.formats.decoding import settle_schema
+from streamer.formats.output import calibration_values
 from streamer.settings import Settings
 
 OBEY_SECONDS = 60
@@ -76,6 +77,12 @@ def latest(store: StateStore, partition: int, wanted: Callable[[bytes], bool]) -
     for records in store.read(partition):
         values.update(record for record in records if wanted(record[0]))
     return {name: value for name, value in values.items() if value is not None}
+
+
+def calibration_rows(effects: Effects) -> Iterator[tuple[str, str]]:
+    """The key and the JSON of each calibration record."""
+    for target, keys, terms, records in effects.calibrations:
+        yield from zip(keys, map(bytes.decode, calibration_values(keys, records, terms, target)), strict=True)
 
 
 def await_workers(obeyed: Callable[[], bool], queue: str) -> None:

@@ -269,3 +269,10 @@ def test_an_export_with_the_newest_first_learns_only_what_was_added_at_its_top(r
     for start, stop in (0, 1), (1, 100), (100, 250), (250, 250), (250, 400):
         times = [line["time"] // 1000 for line in replay(*rows[:stop][::-1]).lines]
         assert times == [int(row.split(",")[1]) for row in rows[start:stop][::-1]]
+
+
+def test_a_pool_over_a_file_that_is_sorted_by_key_is_warned_of(replay, config):
+    write(config, 'name = "test"\nmodel.pool = true')
+    rows = [f"{key},{1_700_000_000 + 86400 * day},{day},\n" for day in range(20) for key in "ab"]
+    assert "sort the file" not in replay(*rows, state=None).stderr
+    assert "sort the file by time" in replay(*sorted(rows), state=None).stderr

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from streamer.backends.files import FileStore, Receipt
-from streamer.backends.sqlite import SqliteStore, calibration_rows
-from streamer.backends.store import load
+from streamer.backends.sqlite import SqliteStore
+from streamer.backends.store import calibration_rows, load
 from streamer.engine.checkpoint import REPLAYED
 from streamer.engine.effects import Effects
 from streamer.formats.columns import Decoded

@@ -17,6 +17,8 @@ from streamer.runtime.ports import Commit, Observer
 
 log = logging.getLogger(__name__)
 
+_WEEK_MS = 7 * 86_400_000
+
 
 class Summary(Observer):
     def __init__(self) -> None:
@@ -24,9 +26,12 @@ class Summary(Observer):
         self._rejects: Counter[Path] = Counter()
         """By file."""
         self._orders: dict[str, TimeOrder] = {}
+        self._pooled = False
+        self._latest_time, self._far_back = -np.inf, 0
 
     def assigned(self, partitions: Mapping[int, Partition], restore_seconds: float) -> None:
         for target, calibrator in partitions[0].calibrators.items():
+            self._pooled |= calibrator.spec.pool
             slots = np.arange(len(calibrator.keys))
             self._orders[target] = TimeOrder(calibrator.summary(slots).last_reading_time)
 
@@ -40,6 +45,8 @@ class Summary(Observer):
         for path, rejects in effects.rejects:
             self._rejects[path] += len(rejects)
         for predicted in effects.predicted:
+            if self._pooled:
+                self._count_far_back(predicted.readings.time)
             for target, answers in predicted.targets.items():
                 self._orders[target].add(answers)
 
@@ -69,6 +76,17 @@ class Summary(Observer):
                 order.backward,
                 order.first_key,
             )
+        if 10 * self._far_back > counts.events:
+            log.warning(
+                "%d rows are over a week older than rows before them. With model.pool a key borrows only "
+                "from earlier rows, so sort the file by time, not by key",
+                self._far_back,
+            )
+
+    def _count_far_back(self, times: Floats) -> None:
+        latest = np.fmax.accumulate(np.fmax(times, self._latest_time))
+        self._far_back += int(np.count_nonzero(times < latest - _WEEK_MS))
+        self._latest_time = latest[-1]
 
     def require_usable(self, path: Path, rows_used: int) -> None:
         if self._rejects[path] and not rows_used:

@@ -19,12 +19,14 @@ from streamer.engine.checkpoint import (
     MODEL,
     POSTERIOR,
     REPLAYED,
+    decode,
     key_of,
     model_record,
     split_target,
     target_prefix,
     unseal,
 )
+from streamer.engine.dormant import Dormant
 from streamer.engine.partition import Partition
 from streamer.errors import ConfigurationError, StateError
 from streamer.formats.decoding import settle_schema
@@ -94,7 +96,7 @@ def export(
     write(
         {name: value for name, value in standby.items() if name.replace(DORMANT, POSTERIOR, 1) not in written}
     )
-    keys = {key_of(name) or "" for name in written if is_kind(name, POSTERIOR)}
+    keys = keys_with_curves({name: standby.get(name, b"") for name in written})
     require_known(only or (), keys)
     output.write(encode(_Footer(len(written))) + b"\n")
     return len(keys)
@@ -148,6 +150,16 @@ def read_backup(settings: Settings, path: Path, *, target: str | None, renamed_f
         # A backup with no keys must not fix the lengths of lists.
         return Backup(unsettled, {}, positions, partition)
     return Backup(settings, state, positions, partition)
+
+
+def keys_with_curves(records: Records) -> set[str]:
+    """The keys that have a posterior among these records, or a curve on standby."""
+    return {
+        key_of(name) or ""
+        for name, value in records.items()
+        if is_kind(name, POSTERIOR)
+        or (is_kind(name, DORMANT) and decode(name, value, Dormant, msgspec.json.decode).curve)
+    }
 
 
 def is_position(name: bytes) -> bool:

@@ -20,7 +20,7 @@ from streamer.engine.commands import Curve, Import
 from streamer.errors import ConfigurationError, StateError
 from streamer.formats.columns import MAX_KEY_BYTES
 from streamer.settings import Settings
-from streamer.tools.state.backup import Backup, Records
+from streamer.tools.state.backup import Backup, Records, keys_with_curves
 from streamer.tools.state.change import adopt
 from streamer.tools.state.orders import Whereabouts, carry_out, in_parts, is_kind, obey
 
@@ -49,7 +49,7 @@ class Importer:
         unlearned = self._replayed_since(keys) if takes_back else []
         effects[0].state += [*((name, None) for name in unlearned), *self._backup.positions.items()]
         store.write(effects)
-        return len(keys)
+        return len(keys_with_curves(records))
 
     def keys(self, keys: Collection[str]) -> None:
         """Load chosen keys, whether or not workers run."""

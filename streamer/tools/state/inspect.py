@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, TextIO
 
+import msgspec
 import numpy as np
 
-from streamer.backends.store import StateStore, load, with_stored_schema
+from streamer.backends.store import StateStore, calibration_rows, load, with_stored_schema
 from streamer.engine.calibrator import Calibrator
-from streamer.engine.commands import Adopt, Curve
+from streamer.engine.effects import Effects
 from streamer.engine.partition import Partition
 from streamer.errors import StreamerError
 from streamer.model.results import STATUSES, Floats, Posterior
@@ -73,14 +74,17 @@ def show_fleet(settings: Settings, store: StateStore, target: str | None) -> dic
     return curves.get(target or "") or {"targets": curves}
 
 
-def history(settings: Settings, store: StateStore, key: str, target: str | None) -> Iterator[dict[str, Any]]:
-    targets, found = chosen_targets(settings, target), False
-    for record in store.history([key]):
-        found = True
-        if record.get("target", "") in targets:
-            yield record
-    if not found:
-        require_known([key], Whereabouts(store, [key]).traces)
+def history(settings: Settings, store: StateStore, key: str, target: str | None) -> list[dict[str, Any]]:
+    """The key's records. For a key on standby, the last are those that its first reading will commit."""
+    targets, found = chosen_targets(settings, target), Whereabouts(store, [key])
+    records = list(store.history([key]))
+    if key in found.traces and key not in found.holders:
+        waking = Effects(0)
+        for _ in _calibrators(settings, store, target, {key}, waking):
+            pass
+        records += (msgspec.json.decode(text) for _, text in calibration_rows(waking))
+    require_known([key], [key] if records else found.traces)
+    return [record for record in records if record.get("target", "") in targets]
 
 
 def write_coefficients(
@@ -106,24 +110,34 @@ def write_coefficients(
 
 
 def _calibrators(
-    settings: Settings, store: StateStore, target: str | None, only: Collection[str] | None = None
+    settings: Settings,
+    store: StateStore,
+    target: str | None,
+    only: Collection[str] | None = None,
+    waking: Effects | None = None,
 ) -> Iterator[tuple[int | None, Calibrator]]:
-    """Each partition's calibrators, with its number. Last come the keys on standby, which have none yet."""
+    """Each partition's calibrators, with its number.
+
+    Last come the keys on standby, which have no partition yet. They are shown as their first reading will
+    find them, and `waking` takes the effects of that.
+    """
     settings, targets = with_stored_schema(settings, store), chosen_targets(settings, target)
     held: dict[str, set[str]] = defaultdict(set)
-    standby: dict[str, dict[str, Curve]] = defaultdict(dict)
+    standby = Partition(settings).calibrators
     for number in store.partitions():
         partition = load(settings, store, number, only=only)
         for name in targets:
-            calibrator = partition.calibrators[name]
+            calibrator, waiting = partition.calibrators[name], standby[name].dormant
             held[name].update(calibrator.slots)
-            standby[name] |= {key: each.curve for key, each in calibrator.dormant.items() if each.curve}
+            for key, each in calibrator.dormant.items():
+                if each.curve and each.last_id >= waiting.get(key, each).last_id:
+                    waiting.put(key, each)
             yield number, calibrator
     for name in targets:
-        if curves := [curve for key, curve in standby[name].items() if key not in held[name]]:
-            partition = Partition(settings)
-            partition.apply(Adopt(curves, "set", name))
-            yield None, partition.calibrators[name]
+        standby[name].admit(
+            [key for key in standby[name].dormant if key not in held[name]], waking or Effects(0)
+        )
+        yield None, standby[name]
 
 
 def _whole(times: Floats) -> list[int | None]:
