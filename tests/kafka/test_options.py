@@ -2,10 +2,13 @@
 
 import json
 from datetime import UTC, datetime
+from itertools import chain
 
 import pytest
 from confluent_kafka import Producer
 
+from streamer.backends.kafka.worker import Worker
+from streamer.settings import load_settings
 from tests.harness import (
     create_topic,
     produce,
@@ -112,3 +115,19 @@ def test_each_prediction_names_a_calibration_record_that_is_kept(service):
         "-1",
         "-1",
     )
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_large_batch_with_several_targets_comes_out_as_replay_has_it(service, batch, monkeypatch):
+    """It is encoded a part at a time, and one target cannot use every reading."""
+    targets = {"a": {"features": ["x"], "target": "y"}, "b": {"features": ["z"], "target": "y"}}
+    rows = [row | {"z": row["x"] ** 2 if at % 3 else None} for at, row in enumerate(readings(140, keys=1))]
+    produce(service.broker, service.input, [("s0", json.dumps(rows[at : at + 7])) for at in range(0, 140, 7)])
+    monkeypatch.setattr("streamer.backends.kafka.outputs._READINGS_A_TURN", 10)
+    with Worker(
+        load_settings(service.configure(targets=targets, output={"batch": batch})), drain=True
+    ) as worker:
+        worker.run()
+    messages = service.predictions()
+    assert len(messages) == (20 if batch else 140)
+    assert by_key(chain.from_iterable(messages) if batch else messages) == service.replay(rows)

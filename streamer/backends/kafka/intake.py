@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
 
 from streamer.backends.kafka.clients.base import Client, MessageBatch, Offsets, Reader, TopicPartition
 from streamer.backends.kafka.merge import Merge
@@ -15,8 +14,6 @@ _FETCH_SECONDS = 0.02
 _LONGEST_SECONDS = 1.0
 _BACKLOG_BYTES = 64 << 10
 """A read that brings less than this has caught up."""
-_PORTION_BYTES = 800_000
-"""About what fits in a processor's cache once it is decoded."""
 
 
 class Goal:
@@ -71,9 +68,10 @@ class Intake:
         self._end_waits(positions)
         self._reader = self._open(positions)
 
-    def take(self, positions: Offsets, most_bytes: int) -> Iterator[MessageBatch]:
+    def take(self, positions: Offsets, most_bytes: int) -> list[MessageBatch]:
         """The input of one transaction: what has come, or on a backlog about `most_bytes` of it.
 
+        There is one batch for each partition, since the model shares a large batch among the cores.
         `positions` are ours, and committed.
         """
         if self._end_waits(positions):
@@ -82,18 +80,20 @@ class Intake:
             self._reader = self._open(positions)
         behind = bool(self._pending) or self._fetch(_IDLE_SECONDS, most_bytes)
         deadline = time.monotonic() + _LONGEST_SECONDS
+        taken: dict[TopicPartition, list[MessageBatch]] = {}
         while self._pending:
             # A slice of merged partitions is routed whole.
             if self._topics.merges(self._pending[0].place):
                 batch = self._pending.popleft()
             elif most_bytes > 0:
-                batch = self._next_portion(min(most_bytes, _PORTION_BYTES))
+                batch = self._next_portion(most_bytes)
             else:
-                return
+                break
             most_bytes -= batch.size()
-            yield batch
+            taken.setdefault(batch.place, []).append(batch)
             if not self._pending and behind and most_bytes > 0 and time.monotonic() < deadline:
                 behind = self._fetch(_FETCH_SECONDS, most_bytes)
+        return list(map(MessageBatch.joined, taken.values()))
 
     def close(self) -> None:
         self._reader.close()

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
+
+import numpy as np
 
 from streamer.backends.kafka.clients.base import MessageBatch, TopicPartition, Writer
 from streamer.backends.kafka.topics import Topics
 from streamer.engine.checkpoint import Record
-from streamer.engine.effects import Effects
-from streamer.formats.columns import Reject, take
+from streamer.engine.effects import Answers, Effects
+from streamer.formats.columns import Readings, Reject, Rows
 from streamer.formats.encode import MAX_QUOTED_KEY_BYTES, reject_value
 from streamer.formats.output import Outgoing, PredictionEncoder, calibration_values, encoder_for
+from streamer.model.results import Predictions
 from streamer.settings import Settings
 
 _PREDICTION_BYTES = 250
-_MESSAGES_A_TURN = 2500
+_READINGS_A_TURN = 3000
 _MOST_QUEUED_BYTES = 32 << 20
 
 
@@ -39,11 +42,9 @@ class Outputs:
         """About a request's worth at a time, encoded only now, while the client sends what went before."""
         place = self._topics.output(self._topics.predictions, effects.partition)
         for readings, targets, _ in effects.predicted:
-            answers = {target: (each.rows, each.predictions) for target, each in targets.items()}
-            messages = self.encoder.messages(readings, answers)
-            for first in range(0, len(messages.values), _MESSAGES_A_TURN):
-                turn = slice(first, first + _MESSAGES_A_TURN)
-                yield place, Outgoing(*(take(column, turn) for column in messages))
+            for start, stop in pairwise(_turns(readings)):
+                answers = {target: _between(each, start, stop) for target, each in targets.items()}
+                yield place, self.encoder.messages(readings.take(slice(start, stop)), answers)
 
     def _write_the_rest(self, writer: Writer, effects: Effects) -> None:
         topics, number = self._topics, effects.partition
@@ -76,6 +77,23 @@ class Outputs:
         key, value = batch.keys()[reject.origin], batch.values()[reject.origin]
         record = reject_value(reject, *batch.place, batch.offset(reject.origin), key, value)
         return key and key[:MAX_QUOTED_KEY_BYTES], record
+
+
+def _turns(readings: Readings) -> list[int]:
+    """Where to cut a batch. Readings that are answered in one message stay together."""
+    cuts = np.arange(_READINGS_A_TURN, len(readings), _READINGS_A_TURN)
+    if readings.message is not None:
+        firsts = np.flatnonzero(np.diff(readings.message, prepend=-1))
+        cuts = firsts[np.searchsorted(firsts, cuts, "right") - 1]
+    return sorted({0, *cuts.tolist(), len(readings)})
+
+
+def _between(answers: Answers, start: int, stop: int) -> tuple[Rows | None, Predictions]:
+    """One target's answers to the readings from `start` to `stop`."""
+    if answers.rows is None:
+        return None, answers.predictions.take(slice(start, stop))
+    own = slice(*np.searchsorted(answers.rows, [start, stop]))
+    return answers.rows[own] - start, answers.predictions.take(own)
 
 
 def estimated_bytes(effects: Effects) -> int:

@@ -91,6 +91,16 @@ class MessageBatch:
     def offset(self, index: int) -> int:
         return self.get.offset(self.messages[index])
 
+    @classmethod
+    def joined(cls, parts: Sequence["MessageBatch"]) -> "MessageBatch":
+        """Consecutive batches of one partition, as one."""
+        whole = cls(parts[0].place, [], parts[-1].next_offset, parts[0].get)
+        whole._values, whole._size = [], sum(part.size() for part in parts)
+        for part in parts:
+            whole.messages += part.messages
+            whole._values += part.values()
+        return whole
+
     def split(self, count: int) -> tuple["MessageBatch", "MessageBatch"]:
         """The first `count` messages, and the rest, of which there must be some."""
         head = MessageBatch(self.place, self.messages[:count], self.offset(count), self.get)
