@@ -13,7 +13,15 @@ from streamer.model.pool.fit import fit
 from streamer.model.pool.kernel import Events, Figures, Setting, compiled_loop
 from streamer.model.pool.members import Members
 from streamer.model.pool.records import first_loans
-from streamer.model.pool.sample import Sample, read_rows, row_limit, row_type, thinned, worst_rank
+from streamer.model.pool.sample import (
+    MAX_ANCHORS,
+    Sample,
+    read_rows,
+    row_limit,
+    row_type,
+    thinned,
+    worst_rank,
+)
 from streamer.model.results import Floats, Predictions, Records
 from streamer.model.spec import ModelSpec
 from streamer.model.student import quantile_table
@@ -108,7 +116,8 @@ class Pool:
         return int(compiled_loop()(*arguments, own.status, own.n, own.reference_age, start, stop, halting))
 
     def take_window(self) -> Sample:
-        rows = thinned(self.window)
+        # A worker does this at every flush, and a few rows are not worth sorting.
+        rows = thinned(self.window) if len(self.window) >= MAX_ANCHORS else self.window.copy()
         progress = self._progress[0]
         progress["references"] += progress["news"]
         # The bar is lowered for each window, so that other keys get in when the anchors fall silent.

@@ -53,9 +53,15 @@ def rank(anchor: Floats, n: Floats) -> Floats:
     return anchor / (n * n)
 
 
+def _differs_from_next(values: Floats) -> NDArray[np.bool_]:
+    differs = np.ones(len(values), bool)
+    differs[:-1] = values[1:] != values[:-1]
+    return differs
+
+
 def last_rows(sample: Sample) -> Integers:
     """Each anchor's latest row, in a sample that is in the order that `thinned` gives."""
-    return np.flatnonzero(np.diff(sample["anchor"], append=np.inf))
+    return np.flatnonzero(_differs_from_next(sample["anchor"]))
 
 
 def worst_rank(sample: Sample) -> float:
@@ -70,8 +76,9 @@ def thinned(sample: Sample) -> Sample:
     The anchors share the rows equally. Each keeps a reference with a chance that falls as the square root
     of its age, so that the recent past is known best and no season is forgotten.
     """
-    sample = sample[np.lexsort((sample["n"], sample["anchor"]))]
-    sample = sample[(np.diff(sample["n"], prepend=0) != 0) | (np.diff(sample["anchor"], prepend=0) != 0)]
+    sample = sample.take(np.lexsort((sample["n"], sample["anchor"])))
+    is_last = _differs_from_next(sample["n"]) | _differs_from_next(sample["anchor"])
+    sample = sample.compress(np.roll(is_last, 1))
     lasts = last_rows(sample)
     counts = np.diff(lasts, prepend=-1)
     if len(lasts) > MAX_ANCHORS:
