@@ -6,11 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 import numba
+from numba.core import event
 from numba.extending import intrinsic
 
+from streamer.model.kernel_cache import use_read_only_cache
+
 logger = logging.getLogger(__name__)
+use_read_only_cache()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Cells = Any
@@ -54,16 +59,33 @@ def source_digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
+class _Progress(event.Listener):
+    """Says why nothing seems to happen while a kernel that is not in the cache is compiled."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"] in _KERNELS:
+            module = started.data["dispatcher"].py_func.__module__
+            logger.info("compiling %s; this is done once, and can take some seconds", module)
+
+    def on_end(self, ended: event.Event) -> None: ...
+
+
+_KERNELS: WeakSet[Any] = WeakSet()
+event.register("numba:compile", _Progress())  # type: ignore[no-untyped-call]
+
+
 def kernel(function: Function, *, nogil: bool = False) -> Function:
     """Compile a function that Python calls, and keep the result beside the code or in the user's cache.
 
     `nogil` suits only a long call: a short one would then wait to get the interpreter back.
     """
     try:
-        return cast(Function, _jit(function, nogil=nogil, cache=True))
+        compiled = _jit(function, nogil=nogil, cache=True)
     except RuntimeError:
         logger.warning("no folder is writable, so the model is compiled at every start; set NUMBA_CACHE_DIR")
-        return cast(Function, _jit(function, nogil=nogil))
+        compiled = _jit(function, nogil=nogil)
+    _KERNELS.add(compiled)
+    return cast(Function, compiled)
 
 
 def _at(_context: Any, cells: Any, offset: Any) -> Any:

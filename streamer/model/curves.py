@@ -232,10 +232,7 @@ class AdaptiveEstimator(Estimator):
         return np.asarray(rows["scales"]["log_evidence"])
 
     def extras(self, rows: Rows) -> dict[str, Floats]:
-        correction = np.where(
-            rows["history"]["frozen"], 0, rows["mean"][:, [FAST_OFFSET, SLOW_OFFSET]].sum(axis=1)
-        )
-        return {"correction": correction, "correlation": np.maximum(rows["scales"]["correlation"], 0)}
+        return {"correlation": np.maximum(rows["scales"]["correlation"], 0)}
 
     def write(self, rows: Rows, mean: Floats, covariance: Floats, noise_std: Floats, dof: Floats) -> None:
         scales = rows["scales"]

@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any
 
 from streamer.model import layout, textbook
-from streamer.model.adaptive import events
+from streamer.model.adaptive import interval, judging, stuck
+from streamer.model.adaptive.forecast import forecast
 from streamer.model.basis import Period, Reference, expand, mean_basis
 from streamer.model.clock import note_reading, note_reference, since_reference
 from streamer.model.compiled import at, copy, helper, kernel, source_digest
@@ -115,8 +116,8 @@ def kernel_for(adaptive: bool) -> Any:
             elapsed = since_reference(key, time)
 
             if adaptive:
-                expected = events.forecast(model, key, work, elapsed)
-                mean, correction, squared_scale, model_share, dof, status = events.publish(
+                expected = forecast(model, key, work, elapsed)
+                mean, correction, squared_scale, model_share, dof, status = interval.publish(
                     model, key, work, expected, joined == 0
                 )
             else:
@@ -142,13 +143,13 @@ def kernel_for(adaptive: bool) -> Any:
                 if kind == CHECK:
                     history.last_check_time = time
                     if adaptive:
-                        verdict = events.check(model, key, expected, reference)
+                        verdict = judging.check(model, key, expected, reference)
                 else:
                     note_reference(model, key, time)
                     if adaptive:
-                        verdict, taught = events.take(
-                            model, key, work, fresh, expected, period, reference, time, squared_scale
-                        )
+                        if model.has_prior:
+                            interval.add_evidence(key, y - mean, squared_scale)
+                        verdict, taught = judging.take(model, key, work, fresh, expected, period, reference, time)
                     elif not history.frozen:
                         textbook.learn(model, key, work, period, reference)
                         taught = True
@@ -181,7 +182,7 @@ def kernel_for(adaptive: bool) -> Any:
                 verdict = last.unshown_verdict if shown else verdict
                 status = status if status == STUCK else verdict or status
                 if adaptive:
-                    events.note_runs(model, key, period.readings, times[event])
+                    stuck.note_runs(model, key, period.readings, times[event])
                 copy(period.readings, key.last_x, model.features)
                 note_reading(key, times[event])
                 last.unshown_verdict, last.status, last.mean, last.correction = OK, status, mean, correction

@@ -47,6 +47,7 @@ LAST_READING = _group(
     model_variance=math.nan,
     correction=math.nan,
     interval=math.nan,  # the usual milliseconds between readings
+    rest=0,  # what references have said of the main feature's run of equal values: see stuck.py
     moves=0,  # how many readings have differed from the one before
 )
 HISTORY = _group(
@@ -81,6 +82,8 @@ SCALES = _group(
     cadence=0.0,  # the usual time between references; zero until there has been a gap
     error_trace=0.0,  # the recent mean of the standardised errors
     drift_gain=0.0,  # the share of an error that the learned drift would have the offset follow
+    early_trace=0.0,
+    recent_movement=0.0,
     trend=0.0,  # the mean movement of the curve at each reference
     tail=0.0,  # how often and how far residuals have gone beyond a Gaussian's
     leverage=0.0,  # the usual variance that the slopes give a prediction
@@ -95,7 +98,9 @@ DISPUTE = _group(
     suspects=0,  # how many of the latest of them a challenger would be fitted to
     founding=1,  # the curve rests on the window alone, and can be fitted again without some of it
     contradictions=0.0,
-    hazard=0.0,  # the chance that the sensor changed just before the suspects
+    exposure=0.0,  # the gap before the first suspect, in which the sensor may have changed
+    paused=0,  # that gap was a pause
+    resting_y=math.nan,  # the last reference before the main feature came to rest
     mismatch=0.0,  # the squared residual of recent contradictions
     sensor_blamed=0,  # the contradictions began with a leap of the curve, and not of y
     deadlocked=0,  # neither the curve nor a challenger explains the references
@@ -113,8 +118,6 @@ class Key(NamedTuple):
     run: Annotated[Cells, "watched", 0.0]
     """How many readings in a row each feature has repeated its value."""
     longest_run: Annotated[Cells, "watched", 0.0]
-    resting_value: Annotated[Cells, "watched", math.nan]
-    """The value at which a reference has shown each feature to be truly at rest."""
 
     history: Annotated[Any, HISTORY]
     audit: Annotated[Any, AUDIT]
@@ -177,6 +180,7 @@ class Work(NamedTuple):
     projected: Annotated[Cells, "states", 0.0]
     gain: Annotated[Cells, "states", 0.0]
     regression: Annotated[Cells, "regression", 0.0]
+    solved: Annotated[Cells, "solved", 0.0]
     kept: Annotated[Cells, "window", 0.0]
 
 
@@ -205,6 +209,7 @@ class Shapes:
             "factor": packed_size(states),
             "window": window,
             "window_x": window * features,
+            "solved": window * (terms + 1),
             "quantiles": TABLE_SIZE,
             "vector": terms + 2,
             "two_vectors": 2 * (terms + 2),

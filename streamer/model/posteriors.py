@@ -168,6 +168,10 @@ class Posteriors:
         """`posterior` for many slots at once."""
         rows = self.read(slots)
         weights, extras = self._estimator.weights(rows), self._estimator.extras(rows)
+        if self.spec.adaptive:
+            # What a repeat of the last reading would get on top of the curve just now.
+            repeated = self.predict(slots, np.full(len(rows), math.nan), rows["last_x"])
+            extras = {"correction": np.nan_to_num(repeated.correction)} | extras
         means, covariances = weights.shown()
         std_errors = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
         figures = zip(

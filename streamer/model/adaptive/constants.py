@@ -45,8 +45,8 @@ class Constants(NamedTuple):
     """The relative error of a coefficient, or of a calibration point, of which nothing else is known."""
     unit_spread: float = 0.2
     """The relative difference between the slopes of two units, or of one before and after a service."""
-    k_cap: float = 0.2
-    k_pow: float = 2.0
+    k_cap: float = 0.4
+    k_pow: float = 0.0
     k_tail: float = 30.0
     k_known: float = 20.0
     k_doubt: float = 0.2
@@ -64,5 +64,28 @@ class Constants(NamedTuple):
     k_burst: float = 0.5
     k_lim: float = 4.0
     k_grow: float = 200.0
+    k_thr: float = 0.05
+    k_thr_rho: float = 0.2
+    k_tpow: float = 8.0
+    k_tsig: float = 4.0
+    k_first: float = 4.0
+    k_proof: float = 9.0
+    k_eclip: float = 4.0
+    k_delay: float = 4.0
+    k_trace: float = 32.0
+    k_mv: float = 0.0
+    k_mvmem: float = 32.0
+    k_rmem: float = 300.0
+    k_smooth: float = 3.0
+    k_loosen: float = 0.5
+    k_tmul: float = 1.0
+    k_floor: float = 0.5
+    k_wpow: float = 1.0
+    k_dof: float = 50.0
+    k_level: float = 0.5
+    k_bend: float = 4.0
+    k_wide: float = 1.0
+    k_young: float = 0.0
+    k_main: float = 1e6
     diffuse: float = 1e20
     """The variance of a weight of which nothing is known."""

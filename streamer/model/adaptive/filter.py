@@ -60,7 +60,7 @@ def persistence(key: Key) -> float:
 
 @helper
 def white_variance(model: Model, key: Key) -> float:
-    return float(model.white_share * (1 - persistence(key)))
+    return float(model.white_share * (1 - model.k_wpow * persistence(key)))
 
 
 @helper
@@ -81,12 +81,12 @@ def term_precision(model: Model, key: Key, term: int) -> float:
 
 
 @helper
-def _bound(model: Model, key: Key, work: Work) -> bool:
+def bound(model: Model, key: Key, work: Work) -> bool:
     """Write the nearest x that is within half a range of the learned ranges, and say whether x is not."""
     outside, levels = False, key.history.learned >= model.window or not key.history.adopted
     for feature in range(model.features):
         low, high, x = key.lows[feature], key.highs[feature], work.x[feature]
-        margin = (high - low) / 2
+        margin = (high - low) * model.k_level
         bounded = clip(x, low - margin, high + margin) if margin > 0 else x
         outside |= bounded != x or (margin == 0 and x != low)
         work.bounded_x[feature] = bounded if levels else x
@@ -101,11 +101,13 @@ def load(model: Model, key: Key, work: Work) -> Point:
     polynomial = curve = dot(weights, work.basis, terms)
     copy(work.basis, work.levelled, terms)
     copy(work.basis, loadings, terms)
-    outside = _bound(model, key, work)
+    outside = bound(model, key, work)
     if outside:
         expand(model, work.bounded_x, key.centres, work.levelled)
         copy(work.levelled, loadings, terms)
-        loadings[first + scales.main] = work.basis[first + scales.main]
+        main = first + scales.main
+        reach = (key.highs[scales.main] - key.lows[scales.main]) * model.k_main / (persistence(key) + NOTHING)
+        loadings[main] += clip(work.basis[main] - loadings[main], -reach, reach)
         curve = dot(weights, loadings, terms)
     doubt = (polynomial - curve) ** 2
     if outside:
@@ -123,10 +125,10 @@ def load(model: Model, key: Key, work: Work) -> Point:
     for feature in range(model.features):
         # A parabola near the middle, with a mean near zero, that levels off beyond two standard deviations.
         square = work.standard[first + feature]
-        work.loadings[bends + feature] = bend * (4 - 16 / (4 + square) - 0.7)
+        work.loadings[bends + feature] = bend * (square / (1 + square / model.k_bend) - 0.7)
     curve += dot(at(key.mean, bends), at(work.loadings, bends), model.features)
 
-    amplitude = max(1 + scales.growth * max(height, -1.0), 0.5)
+    amplitude = max(1 + scales.growth * max(height, -1.0), model.k_floor)
     work.loadings[FAST_OFFSET] = amplitude
     work.loadings[SLOW_OFFSET] = 1.0
     work.loadings[SLOW_GAIN] = height * model.k_gain
@@ -143,7 +145,7 @@ def slope_share(model: Model) -> float:
 @helper
 def learned_drift(model: Model, key: Key) -> float:
     """The variance of the offset's walk at each reference, as far as it has been shown beyond chance."""
-    gain: float = key.scales.drift_gain - math.sqrt(model.drift_learning / model.few)
+    gain: float = key.scales.drift_gain - model.k_thr - model.k_thr_rho * persistence(key)
     return gain * gain * (1 - persistence(key)) ** model.k_pow if gain > 0 else 0.0
 
 

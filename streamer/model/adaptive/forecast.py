@@ -53,11 +53,17 @@ def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
 
 
 @helper
-def scale_of(key: Key, expected: Forecast) -> float:
+def surprise(ratio: float, dof: float) -> float:
+    """How much less likely than a perfect hit, in nats, a Student-t finds an error of that squared size."""
+    return (dof + 1) / 2 * math.log1p(ratio / dof)
+
+
+@helper
+def scale_of(model: Model, key: Key, expected: Forecast) -> float:
     """σ² as it has been learned for this horizon: from one-step errors nearby, and residuals further on."""
     scales = key.scales
-    nearby: float = (scales.step_noise + scales.burst_noise) / 2
-    return filter.unit(key) + expected.nearness * (nearby - scales.noise)
+    nearby: float = scales.step_noise + model.k_burst * (scales.burst_noise - scales.step_noise)
+    return (filter.unit(key) + expected.nearness * (nearby - scales.noise)) * (1 + (model.k_wide - 1) * filter.persistence(key))
 
 
 @helper
@@ -67,7 +73,7 @@ def dof_of(model: Model, key: Key) -> float:
         return math.inf
     # A reference's stated uncertainty, or a curve's stated errors, is not an estimate from residuals.
     stated = key.scales.noise_floor > 0 or (key.history.adopted and key.scales.dof == 0)
-    return float(min(key.scales.dof + model.few * stated, model.memory / 2))
+    return float(min(key.scales.dof + model.few * stated, model.k_dof))
 
 
 @helper
@@ -77,10 +83,10 @@ def trend_variance(model: Model, key: Key, expected: Forecast) -> float:
     walk = filter.learned_drift(model, key)
     if walk == 0 or scales.cadence == 0 or not math.isnan(model.drift_rate):
         return 0.0
-    steady: float = scales.trend**2 - model.evidence * walk * scales.noise / key.history.learned
+    steady: float = scales.trend**2 - model.k_tsig * walk * scales.noise / key.history.learned
     return (
-        max(steady, 0.0)
-        * (1 - filter.persistence(key)) ** (2 * model.k_pow)
+        model.k_tmul * max(steady, 0.0)
+        * (1 - filter.persistence(key)) ** model.k_tpow
         * float(expected.gap / scales.cadence) ** 2
     )
 

@@ -2,7 +2,7 @@
 
 import math
 
-from streamer.model.adaptive import factor, filter, scales
+from streamer.model.adaptive import factor, filter, scales, window
 from streamer.model.adaptive.constants import HOUR
 from streamer.model.adaptive.forecast import Forecast, forecast, scale_of
 from streamer.model.basis import expand, widen_ranges
@@ -60,7 +60,7 @@ def assimilate(
     loadings, settled = work.loadings, history.learned >= model.window
     error = (y - expected.mean) / math.sqrt(
         (expected.variance + noise - point.loudness * filter.white_variance(model, key))
-        * scale_of(key, expected)
+        * scale_of(model, key, expected)
     )
     if late:
         loadings = work.decayed
@@ -68,6 +68,8 @@ def assimilate(
         noise += filter.slow_exposure(work) * expected.step.slow_added
     else:
         pass_time(model, key, work, expected)
+        if expected.gap != 0 and history.learned > 0:
+            scales.learn_cadence(model, key, abs(expected.gap))
     if settled and not freed and abs(error) > model.k_huber:
         noise += expected.variance * (abs(error) / model.k_huber - 1)  # Huber's weight
 
@@ -86,7 +88,7 @@ def assimilate(
     history.has_curve |= informative or history.learned >= model.terms
     # The prior is renewed each time that the references double, until the units have settled.
     spare = history.learned - model.terms
-    renewed = 2 <= spare <= model.few * model.memory and spare & (spare - 1) == 0
+    renewed = model.k_first <= spare <= model.few * model.memory and spare & (spare - 1) == 0
     if renewed and not model.has_prior:
         scales.shrink(model, key, work)
 
@@ -107,7 +109,7 @@ def start(model: Model, key: Key, work: Work, fresh: Key, with_prior: bool) -> N
     own.noise = own.step_noise = own.burst_noise = own.noise_floor = fresh.scales.noise
     own.dof = fresh.scales.dof
     own.growth = own.correlation = own.fast_lifetime = own.last_residual = own.error_trace = 0.0
-    own.tail = own.drift_gain = own.trend = own.leverage = own.target_mean = own.target_variance = 0.0
+    own.tail = own.recent_movement = own.early_trace = own.drift_gain = own.trend = own.leverage = own.target_mean = own.target_variance = 0.0
     key.history.learned = 0
     key.history.adopted = with_prior and model.has_prior
 
@@ -132,3 +134,14 @@ def learn_from_window(model: Model, key: Key, work: Work, place: int, freed: boo
     y = key.window_y[place] - key.history.target_centre
     assimilate(model, key, work, expected, y, key.window_variance[place], False, freed)
     key.window_learned[place] = 1.0
+
+
+@subroutine
+def refit(model: Model, key: Key, work: Work, fresh: Key, count: int, with_prior: bool) -> None:
+    """Begin again from those of the latest references that are `work.kept`."""
+    start(model, key, work, fresh, with_prior)
+    for age in range(count - 1, -1, -1):
+        place = window.place_of(model, key, age)
+        key.window_learned[place] = 0.0
+        if work.kept[age]:
+            learn_from_window(model, key, work, place, False)

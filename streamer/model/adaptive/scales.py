@@ -119,10 +119,10 @@ def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: 
     """Learn from a standardised error, which moved the lasting curve by `moved`."""
     scales, learned = key.scales, key.history.learned
     limit = model.k_lim
-    residual = (y - expected.point.curve) / math.sqrt(scales.noise * max(expected.scatter, expected.variance))
+    residual = (y - expected.point.curve + model.k_mv * scales.recent_movement) / math.sqrt(scales.noise * max(expected.scatter, expected.variance))
     scales.tail += (clip(residual * residual - 6, 0.0, 20.0) - scales.tail) / min(learned + 30, 300)
     residual, error = clip(residual, -limit, limit), clip(error, -limit, limit)
-    rate = 1 / min(learned - model.terms, model.memory)
+    rate = 1 / min(learned - model.terms, model.k_rmem)
     if abs(expected.gap) < 2 * scales.cadence:
         power = (residual * residual + scales.last_residual * scales.last_residual) / 2
         change = (residual * scales.last_residual - scales.correlation * power) / max(power * rate, 1.0)
@@ -137,10 +137,11 @@ def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: 
     scales.growth = clip(scales.growth + miss / min(learned + 30, model.k_grow), -0.15, model.k_gmax)
 
     # Errors that agree in sign show that the curve follows too slowly (Benveniste's adaptive gain).
-    scales.drift_gain = clip(
-        scales.drift_gain + model.drift_learning * error * scales.error_trace, 0.0, model.k_cap
-    )
-    scales.error_trace += (error - scales.error_trace) / (model.evidence * model.few)
+    sign = clip(error, -model.k_eclip, model.k_eclip)
+    scales.drift_gain = clip(scales.drift_gain + model.drift_learning * sign * scales.error_trace, 0.0, model.k_cap)
+    scales.early_trace += (sign - scales.early_trace) / model.k_delay
+    scales.error_trace += (scales.early_trace - scales.error_trace) / model.k_trace
+    scales.recent_movement += moved - scales.recent_movement / model.k_mvmem
     scales.trend += (moved - scales.trend) / learned
     leverage = (
         min(expected.leverage, model.memory * scales.leverage) if scales.leverage else expected.leverage
@@ -156,21 +157,20 @@ def shrink(model: Model, key: Key, work: Work) -> None:
     """
     scales = key.scales
     known = min(key.history.learned / model.k_known, 1.0)
+    lacking = work.spare
     for term in range(model.intercept, model.terms):
         state, precision = WEIGHTS + term, filter.term_precision(model, key, term)
         explained = (key.term_covariance[term] * precision) ** 2
         # Terms that matter only together, as two electrodes do, escape by what the data have proved.
-        proved = key.mean[state] ** 2 - model.evidence**2 * scales.noise * factor.variance_of(
-            key.factor, model.states, state
-        )
-        variance = (
-            model.irrelevance * scales.target_variance * precision
-            + model.k_rel * explained
-            + max(proved, 0.0)
-        )
-        lacking = known * scales.noise / (variance + NOTHING) - key.shrinkage[term]
-        if variance > 0 and lacking > NOTHING:
+        chance = model.k_proof * scales.noise * factor.variance_of(key.factor, model.states, state)
+        variance = model.irrelevance * scales.target_variance * precision + model.k_rel * explained
+        variance += max(key.mean[state] ** 2 - chance, 0.0)
+        lacking[term] = known * scales.noise / variance - key.shrinkage[term] if variance > NOTHING else 0.0
+    for term in range(model.intercept, model.terms):
+        held = factor.variance_of(key.factor, model.states, WEIGHTS + term)
+        lacking[term] = max(lacking[term], -model.k_loosen / (held + NOTHING))
+        if abs(lacking[term]) > NOTHING:
             clear(work.decayed, model.states)
-            work.decayed[state] = 1.0
-            filter.observe(model, key, work, work.decayed, 0.0, 1 / lacking)
-            key.shrinkage[term] += lacking
+            work.decayed[WEIGHTS + term] = 1.0
+            filter.observe(model, key, work, work.decayed, 0.0, 1 / lacking[term])
+            key.shrinkage[term] += lacking[term]

@@ -1,9 +1,10 @@
 """Telling a feature that has stuck from a quantity that truly rests."""
 
-import math
-
 from streamer.model.compiled import Cells, helper
 from streamer.model.layout import Key, Model
+
+# What references have said of the main feature's present run of equal values.
+UNTESTED, VOUCHED, REFUTED = range(3)
 
 
 @helper
@@ -12,25 +13,28 @@ def _longest_sound_run(model: Model, key: Key, feature: int) -> float:
 
 
 @helper
-def is_stuck(model: Model, key: Key, feature: int, value: float) -> bool:
+def is_stuck(model: Model, key: Key, feature: int, value: float, predicted: float) -> bool:
     """Whether a feature that used to move has kept this value far longer than it has ever kept one.
 
-    A quantity may well rest at either end of its learned range, as an empty scale or a saturated
-    hygrometer does, and at a value where a reference has seen it rest.
+    Unless references say otherwise, it may rest at the very limit of its learned range, as a saturated
+    hygrometer does, or near a limit where there is nothing to measure, as an empty scale does.
     """
     if value != key.last_x[feature] or key.run[feature] < _longest_sound_run(model, key, feature):
         return False
+    if key.last.moves < model.evidence * model.few or key.last.rest == VOUCHED:
+        return False
     low, high = key.lows[feature], key.highs[feature]
-    at_an_end = min(abs(value - low), abs(value - high)) <= model.assumed_error * (high - low)
-    used_to_move = key.last.moves >= model.evidence * model.few
-    return bool(used_to_move and not at_an_end and value != key.resting_value[feature])
+    from_limit = min(abs(value - low), abs(value - high))
+    idle = predicted**2 <= (model.few * model.assumed_error) ** 2 * key.scales.target_variance
+    may_rest = from_limit <= idle * model.assumed_error * (high - low)
+    return bool(not may_rest or (key.last.rest == REFUTED and feature == key.scales.main))
 
 
 @helper
-def any_stuck(model: Model, key: Key, x: Cells) -> bool:
+def any_stuck(model: Model, key: Key, x: Cells, predicted: float) -> bool:
     stuck = False
     for feature in range(model.features):
-        stuck |= is_stuck(model, key, feature, x[feature])
+        stuck |= is_stuck(model, key, feature, x[feature], predicted)
     return stuck
 
 
@@ -47,14 +51,16 @@ def note_runs(model: Model, key: Key, x: Cells, time: float) -> None:
             key.longest_run[feature] = max(key.longest_run[feature] * (1 - model.memory**-2), run)
             key.run[feature], moved = 0.0, True
     key.last.moves += moved
+    if key.run[key.scales.main] == 0:
+        key.last.rest = UNTESTED
 
 
 @helper
-def note_rest(model: Model, key: Key, resting: bool) -> None:
-    """A reference that agrees with the curve and stays put vouches for the features that stay put too.
-
-    One that does not takes that back, for as long as the feature keeps its value.
-    """
-    for feature in range(model.features):
-        if key.run[feature] > 1 and not is_stuck(model, key, feature, key.last_x[feature]):
-            key.resting_value[feature] = key.last_x[feature] if resting else math.nan
+def note_rest(model: Model, key: Key, y: float, contradicted: bool) -> None:
+    """References vouch for a resting sensor for as long as they agree with it and stay where they were."""
+    if key.run[key.scales.main] == 0:
+        key.dispute.resting_y = y
+    elif contradicted or (y - key.dispute.resting_y) ** 2 > model.evidence * model.few * key.scales.step_noise:
+        key.last.rest = REFUTED
+    elif key.last.rest == UNTESTED and 2 * key.run[key.scales.main] > model.few:
+        key.last.rest = VOUCHED

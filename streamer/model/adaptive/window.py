@@ -28,7 +28,7 @@ def hold(model: Model, key: Key, work: Work, reference: Reference) -> int:
 
 
 @subroutine
-def _observation(model: Model, key: Key, work: Work, place: int, origin: int) -> float:
+def observation(model: Model, key: Key, work: Work, place: int, origin: int) -> float:
     """Write φ and y into `work.spare`, weighted, and about the reference at `origin`. Returns the weight."""
     terms, row = model.terms, work.spare
     centre = at(key.window_x, origin * model.features) if model.intercept else key.centres
@@ -66,7 +66,7 @@ def _misfit(work: Work, size: int, columns: int) -> tuple[float, int]:
 
 
 @helper
-def _first_kept(model: Model, key: Key, work: Work) -> int:
+def first_kept(model: Model, key: Key, work: Work) -> int:
     age = 0
     while not work.kept[age]:
         age += 1
@@ -78,48 +78,28 @@ def fit_freely(model: Model, key: Key, work: Work, count: int) -> tuple[float, i
     """Fit all the terms to the latest references that are `work.kept`: the misfit, its dof, and y's misfit
     about its own mean."""
     clear(work.regression, packed_size(model.terms + 1))
-    origin, kept = _first_kept(model, key, work), 0
+    origin, kept = first_kept(model, key, work), 0
     for age in range(count):
         if work.kept[age]:
-            _observation(model, key, work, place_of(model, key, age), origin)
+            observation(model, key, work, place_of(model, key, age), origin)
             _absorb(model, work, model.terms)
             kept += 1
     misfit, rank = _misfit(work, model.terms, model.terms)
     return misfit, kept - rank, _misfit(work, model.terms, model.intercept)[0]
 
 
-@subroutine
-def worst_reference(model: Model, key: Key, work: Work, count: int) -> tuple[int, float]:
-    """After `fit_freely`: the age of the reference without which the misfit is least, and how much the
-    next worst would take off the misfit."""
-    origin, terms = _first_kept(model, key, work), model.terms
-    worst, most, next_most = -1, 0.0, 0.0
+@helper
+def keep_all(work: Work, count: int) -> None:
     for age in range(count):
-        if work.kept[age]:
-            _observation(model, key, work, place_of(model, key, age), origin)
-            leverage = 0.0
-            for column in range(terms):
-                upper = line(work.regression, terms, column)
-                leverage += substitute(upper, work.spare, column, terms) ** 2 if upper[column] != 0 else 0.0
-            room = 1 - leverage
-            relief = (
-                work.spare[terms] ** 2 / room
-                if room**2 * model.diffuse > model.memory**-2 and room > 0
-                else 0.0
-            )
-            if relief > most:
-                worst, most, next_most = age, relief, most
-            else:
-                next_most = max(next_most, relief)
-    return worst, next_most
+        work.kept[age] = 1.0
 
 
 @subroutine
 def fit_old_curve(model: Model, key: Key, work: Work, count: int) -> tuple[float, float, float, float]:
     """Fit an offset, and then a gain too, to the old curve at the latest references.
 
-    Returns the mean squared residual with neither, and the misfit with the offset, with both, and of y
-    about its own mean.
+    Returns the mean squared residual with neither, the variance left by the offset and by both, and the
+    variance of y.
     """
     clear(work.regression, packed_size(3))
     weights, squared, first, centred = at(key.mean, WEIGHTS), 0.0, 0.0, float(model.intercept)
@@ -134,4 +114,5 @@ def fit_old_curve(model: Model, key: Key, work: Work, count: int) -> tuple[float
         _absorb(model, work, 2)
     gain = line(work.regression, 2, 1)
     regained = _misfit(work, 2, 2)[0]
-    return squared + NOTHING, _misfit(work, 2, 1)[0], regained, regained + (gain[1] + gain[2]) ** 2
+    shifted, spread = regained + gain[2] ** 2, regained + (gain[1] + gain[2]) ** 2
+    return squared + NOTHING, shifted / (count - 1), regained / (count - 2), spread / (count - 1)

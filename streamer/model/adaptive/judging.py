@@ -1,0 +1,123 @@
+"""What becomes of one reference: it is trusted, believed or withheld, and may overturn the curve."""
+
+import math
+
+from streamer.model.adaptive import disputes, learning, stuck, visits, window
+from streamer.model.adaptive.challenger import challenge
+from streamer.model.adaptive.forecast import Forecast
+from streamer.model.adaptive.review import review
+from streamer.model.basis import Period, Reference, mean_basis, widen_ranges
+from streamer.model.clock import LARGE_JUMP
+from streamer.model.compiled import dot, helper, inlined
+from streamer.model.layout import Key, Model, Work
+from streamer.model.results import CHANGED, DISPUTED, OK, OUTLIER, TARE
+
+
+@helper
+def check(model: Model, key: Key, expected: Forecast, reference: Reference) -> int:
+    """The status of a reference that is only scored."""
+    return OUTLIER if disputes.contradicts(model, key, expected, reference) else OK
+
+
+@helper
+def _overload_ends(model: Model, key: Key, work: Work) -> bool:
+    """Whether a feature has so far read one huge code, about which this x would lose its digits."""
+    ends, huge = False, math.sqrt(model.diffuse)
+    for feature in range(model.features):
+        code = abs(key.centres[feature])
+        if code > huge and key.lows[feature] == key.highs[feature]:
+            ends |= 0 < huge * abs(work.x[feature]) < code
+    return ends
+
+
+@inlined
+def _prepare(
+    model: Model, key: Key, work: Work, fresh: Key, expected: Forecast, period: Period, reference: Reference
+) -> Forecast:
+    """The forecast to learn by, where that is not the one that was published."""
+    history, gap = key.history, expected.gap
+    if history.frozen:
+        return expected
+    if _overload_ends(model, key, work):
+        learning.start(model, key, work, fresh, True)
+        key.dispute.held, key.dispute.suspects, key.dispute.founding = 0, 0, 1
+    if history.learned == 0 and not history.adopted:
+        learning.centre_on(model, key, work, reference.y)
+        mean_basis(model, period, key.centres, work.basis, work.spare)
+        gap = 0.0
+    elif abs(gap) > LARGE_JUMP / 1000:
+        # A jump of years may be a wrong clock, so it makes a change likely, but does not age the curve.
+        gap = key.scales.cadence
+    elif not (expected.point.outside and (history.learned < model.window or reference.kind)):
+        return expected
+    if history.learned < model.window or reference.kind:
+        widen_ranges(model, key, work.x)
+    return learning.forecast_again(model, key, work, gap)
+
+
+@inlined
+def _reconsider(model: Model, key: Key, work: Work, fresh: Key, contradicted: bool) -> tuple[int, bool]:
+    """Try the other hypotheses, if it is time to. Returns the status, and whether the curve was replaced."""
+    dispute, learning_on = key.dispute, not key.history.frozen
+    challenged = dispute.contradictions > 0 and dispute.suspects > 2 and disputes.change_odds(model, key) > 1
+    # Nothing contradicts a curve that explains nothing, so it is put on trial with each full window.
+    on_trial = dispute.contradictions == 0 and dispute.suspects == model.window < dispute.held
+    if learning_on and (challenged or (on_trial and disputes.is_poor(key))) and challenge(model, key, work, fresh):
+        disputes.settle(key)
+        dispute.suspects = dispute.founding = dispute.paused = 0
+        return CHANGED, True
+    spare = dispute.held - model.terms
+    due = contradicted or 2 <= spare <= model.evidence or spare == model.few
+    if learning_on and dispute.founding and due and dispute.contradictions <= 2 and review(model, key, work, fresh):
+        if not key.window_learned[window.place_of(model, key, 0)]:
+            return OUTLIER, True
+        disputes.settle(key)
+        return OK, True
+    dispute.deadlocked |= challenged
+    return DISPUTED if dispute.deadlocked else OUTLIER if contradicted else OK, False
+
+
+@inlined
+def take(
+    model: Model, key: Key, work: Work, fresh: Key,
+    published: Forecast, period: Period, reference: Reference, time: float,
+) -> tuple[int, bool]:  # fmt: skip
+    """Take a reference, after the references' clock has. Returns its status, and whether it taught."""
+    history, scales, dispute = key.history, key.scales, key.dispute
+    expected = _prepare(model, key, work, fresh, published, period, reference)
+    gap, behind = expected.gap, (key.reference_clock.time - time) / 1000
+    contradicted = disputes.contradicts(model, key, expected, reference)
+    stuck.note_rest(model, key, reference.y, contradicted)
+
+    trusted, judged = visits.is_trusted(model, key, reference.kind), False
+    if trusted:
+        disputes.settle(key)
+        dispute.founding = dispute.suspects = 0
+        # A curve without an intercept has no offset for a tare to move.
+        believed = model.intercept or reference.kind != TARE
+        if believed:
+            expected = visits.make_room(model, key, work, expected, reference, contradicted)
+    elif stuck.is_stuck(model, key, scales.main, work.x[scales.main], history.target_centre + expected.mean):
+        disputes.settle(key)
+        believed = False
+    else:
+        disputes.add_suspect(model, key, abs(published.gap), contradicted)
+        place = window.hold(model, key, work, reference)
+        if contradicted or dispute.contradictions > 0:
+            disputes.weigh(model, key, work, expected, reference.y, contradicted)
+        believed, judged = not (contradicted or dispute.deadlocked or history.frozen), True
+        key.window_learned[place], dispute.visiting = believed, 0
+        dispute.founding &= dispute.held <= model.window
+
+    late = behind > 0 and not trusted
+    if believed:
+        y, freed = reference.y - history.target_centre, trusted and history.has_curve
+        learning.assimilate(model, key, work, expected, y, reference.variance, late, freed)
+    verdict, replaced = _reconsider(model, key, work, fresh, contradicted) if judged else (OK, False)
+    scales.unlearned = 0.0 if replaced or (believed and not late) else gap + (behind if behind > 0 else 0.0)
+    # It takes numbers a hundred orders of magnitude apart, and then nothing learned is of any use.
+    if not dot(key.mean, key.mean, model.states) * 0 + scales.noise + scales.target_variance < math.inf:
+        learning.start(model, key, work, fresh, True)
+        history.has_curve = fresh.history.has_curve
+        return CHANGED, True
+    return verdict, bool(believed or replaced)

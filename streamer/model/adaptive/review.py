@@ -1,0 +1,93 @@
+"""Finding wild references among a key's first, which came before there was a curve to judge them by."""
+
+import math
+
+from streamer.model.adaptive import learning, window
+from streamer.model.adaptive.filter import NOTHING
+from streamer.model.adaptive.forecast import surprise
+from streamer.model.cholesky import line, substitute
+from streamer.model.compiled import at, dot, helper, subroutine
+from streamer.model.layout import Key, Model, Work
+
+
+@helper
+def _solve_each(model: Model, key: Key, work: Work, count: int) -> None:
+    """For each kept reference write u = R⁻ᵀφ, whose products make the hat matrix, then its residual."""
+    origin, terms = window.first_kept(model, key, work), model.terms
+    for age in range(count):
+        solved = at(work.solved, age * (terms + 1))
+        window.observation(model, key, work, window.place_of(model, key, age), origin)
+        for column in range(terms):
+            upper = line(work.regression, terms, column)
+            solved[column] = substitute(upper, work.spare, column, terms) if upper[column] != 0 else 0.0
+        solved[terms] = work.spare[terms]
+
+
+@helper
+def _relief(model: Model, work: Work, one: int, other: int) -> float:
+    """What leaving out two references, or one that is named twice, takes off the misfit."""
+    terms = model.terms
+    first, second = at(work.solved, one * (terms + 1)), at(work.solved, other * (terms + 1))
+    room, least = 1 - dot(first, first, terms), 1 / math.sqrt(model.diffuse)
+    if not (work.kept[one] and work.kept[other] and room > least):
+        return 0.0
+    shared = dot(first, second, terms) / room
+    other_room = 1 - dot(second, second, terms) - shared * shared * room
+    relief: float = first[terms] ** 2 / room
+    if one != other and other_room > least:
+        relief += (second[terms] + shared * first[terms]) ** 2 / other_room
+    return relief
+
+
+@subroutine
+def _worst(model: Model, key: Key, work: Work, count: int, in_pairs: bool) -> tuple[int, float]:
+    """The age of the reference that fits worst, and the most that leaving out any other would relieve.
+
+    Two wild references can hide each other, so they are first looked for `in_pairs`.
+    """
+    _solve_each(model, key, work, count)
+    worst, most = -1, 0.0
+    for one in range(count):
+        for other in range(0 if in_pairs else one, one + 1):
+            relief = _relief(model, work, one, other)
+            if relief > most:
+                most = relief
+                worst = one if _relief(model, work, one, one) >= _relief(model, work, other, other) else other
+    runner_up = 0.0
+    for age in range(count):
+        runner_up = max(runner_up, 0.0 if age == worst else _relief(model, work, age, age))
+    return worst, runner_up
+
+
+@subroutine
+def review(model: Model, key: Key, work: Work, fresh: Key) -> bool:
+    """Judge each of a young curve's references against the rest, and fit it again without up to two.
+
+    Returns whether the curve was fitted again.
+    """
+    count = key.dispute.held
+    window.keep_all(work, count)
+    misfit, dof, _ = window.fit_freely(model, key, work, count)
+    first = second = -1
+    wild = 0
+    for tried in range(1, 3):
+        worst, runner_up = _worst(model, key, work, count, tried == 1 and dof > 3) if dof > tried else (-1, 0.0)
+        if worst < 0:
+            break
+        first, second = (worst, -1) if tried == 1 else (first, worst)
+        work.kept[worst] = 0.0
+        remaining, dof, spread = window.fit_freely(model, key, work, count)
+        least = max(remaining, dof * key.scales.noise_floor, model.memory * spread / model.diffuse, NOTHING)
+        if surprise(dof * (misfit / least - 1), dof) > model.surprise_limit and spread > 0:
+            if misfit - runner_up > model.evidence * least + misfit / math.sqrt(model.diffuse):
+                wild = tried
+            elif tried == 1:
+                return False  # Leaving out another would do as well, so it is not yet known which is wrong.
+        misfit = remaining
+    differs = False
+    for age in range(count):
+        work.kept[age] = not ((wild >= 1 and age == first) or (wild == 2 and age == second))
+        differs |= work.kept[age] != key.window_learned[window.place_of(model, key, age)]
+    if differs:
+        learning.refit(model, key, work, fresh, count, True)
+    return differs
