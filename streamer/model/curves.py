@@ -180,7 +180,7 @@ class AdaptiveEstimator(Estimator):
         states, weights = self.shapes.model.states, slice(WEIGHTS, WEIGHTS + self.terms)
         factors = np.zeros((len(rows), states, states))
         factors[:, weights, weights] = np.triu(unit, 1) + variances[:, None] * np.eye(self.terms)
-        factors[:, weights.stop :, weights.stop :] = np.eye(len(self.spec.features))
+        factors[:, weights.stop :, weights.stop :] = np.eye(states - weights.stop)
         rows["factor"] = factors.mT[:, *np.tril_indices(states)]
         rows["mean"][:, weights] = mean
 

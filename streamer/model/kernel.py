@@ -153,7 +153,7 @@ def kernel_for(adaptive: bool) -> Any:
                     elif not history.frozen:
                         textbook.learn(model, key, work, period, reference)
                         taught = True
-                    history.count += 1
+                    history.count += not history.frozen
                     history.last_reference = y
                 history.last_value = y
                 if verdict == CHANGED:

@@ -2,31 +2,32 @@
 
 from streamer.model.adaptive import filter, window
 from streamer.model.adaptive.forecast import Forecast, dof_of, scale_of, surprise
+from streamer.model.adaptive.scales import cautious_rate
 from streamer.model.basis import Reference
 from streamer.model.compiled import at, helper, subroutine
 from streamer.model.layout import WEIGHTS, Key, Model, Work
 
 
 @helper
-def is_poor(key: Key) -> bool:
-    """Whether the curve explains less than half of the variance of y."""
-    return bool(1.5 * key.scales.noise >= key.scales.target_variance)
+def is_poor(model: Model, key: Key) -> bool:
+    """Whether the curve explains less than a quarter of the variance of y."""
+    return bool(key.scales.noise >= (1 - 1 / model.evidence) * key.scales.target_variance)
 
 
 @helper
 def contradicts(model: Model, key: Key, expected: Forecast, reference: Reference) -> bool:
     """Whether a reference is too far both from the prediction and from the lasting curve to be believed."""
     scales, point, y = key.scales, expected.point, reference.y - key.history.target_centre
-    scale, extra = scale_of(model, key, expected), reference.variance + point.doubt + point.unseen * scales.target_variance
+    scale, extra = scale_of(key, expected), reference.variance + point.doubt + point.unseen * scales.target_variance
     spread = max(expected.scatter, expected.variance) * max(filter.unit(key), scale)
     ratio = min((y - expected.mean) ** 2 / (expected.variance * scale + extra), (y - point.curve) ** 2 / (spread + extra))
     # A sensor whose errors have come in long, heavy bursts is allowed more.
-    ratio /= 1 + (model.k_tail * scales.tail * filter.persistence(key)) ** 2
+    ratio /= 1 + (model.tail_weight * scales.tail * filter.persistence(key)) ** 2
     limit = model.surprise_limit / (2 if key.dispute.contradictions >= 1 else 1)
     if not ratio > limit or (not key.history.adopted and (scales.dof == 0 or scales.target_variance == 0)):
         return False
     # The rare steps of a coarse reference are far from a curve that explains nothing, but are not wild.
-    coarse = is_poor(key) and (y - scales.target_mean) ** 2 <= model.memory * scales.target_variance
+    coarse = is_poor(model, key) and (y - scales.target_mean) ** 2 <= model.memory * scales.target_variance
     return surprise(ratio, min(scales.dof or dof_of(model, key), model.memory / 2)) > limit and not coarse
 
 
@@ -92,5 +93,5 @@ def weigh(model: Model, key: Key, work: Work, expected: Forecast, y: float, cont
     elif not (dispute.deadlocked and leap == 0):
         dispute.contradictions = (dispute.contradictions - 1) / 2
         if dispute.contradictions < 0.5 or (dispute.deadlocked and _fault_has_ended(model, key, work, y)):
-            key.scales.tail += 20 / min(history.learned + 30, 300)
+            key.scales.tail += 2 * model.few * cautious_rate(model, key)
             settle(key)

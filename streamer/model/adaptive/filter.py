@@ -60,7 +60,7 @@ def persistence(key: Key) -> float:
 
 @helper
 def white_variance(model: Model, key: Key) -> float:
-    return float(model.white_share * (1 - model.k_wpow * persistence(key)))
+    return float(model.white_share * (1 - persistence(key)))
 
 
 @helper
@@ -82,14 +82,13 @@ def term_precision(model: Model, key: Key, term: int) -> float:
 
 @helper
 def bound(model: Model, key: Key, work: Work) -> bool:
-    """Write the nearest x that is within half a range of the learned ranges, and say whether x is not."""
+    """Write the nearest x that is within a range of the learned ranges, and say whether x is half a range out."""
     outside, levels = False, key.history.learned >= model.window or not key.history.adopted
     for feature in range(model.features):
         low, high, x = key.lows[feature], key.highs[feature], work.x[feature]
-        margin = (high - low) * model.k_level
-        bounded = clip(x, low - margin, high + margin) if margin > 0 else x
-        outside |= bounded != x or (margin == 0 and x != low)
-        work.bounded_x[feature] = bounded if levels else x
+        span = high - low
+        outside |= abs(2 * x - low - high) > 2 * span
+        work.bounded_x[feature] = clip(x, low - span, high + span) if levels and span > 0 else x
     return outside
 
 
@@ -106,12 +105,10 @@ def load(model: Model, key: Key, work: Work) -> Point:
         expand(model, work.bounded_x, key.centres, work.levelled)
         copy(work.levelled, loadings, terms)
         main = first + scales.main
-        reach = (key.highs[scales.main] - key.lows[scales.main]) * model.k_main / (persistence(key) + NOTHING)
+        reach = (key.highs[scales.main] - key.lows[scales.main]) * model.evidence / (persistence(key) + NOTHING)
         loadings[main] += clip(work.basis[main] - loadings[main], -reach, reach)
         curve = dot(weights, loadings, terms)
     doubt = (polynomial - curve) ** 2
-    if outside:
-        doubt += (model.k_doubt * persistence(key) * (curve - dot(weights, work.levelled, terms))) ** 2
 
     distance, unseen = 0.0, False
     for term in range(first, terms):
@@ -120,18 +117,18 @@ def load(model: Model, key: Key, work: Work) -> Point:
         distance += work.standard[term]
         unseen |= precision == 0 and deviation != 0
     height = (curve - scales.target_mean) / math.sqrt(scales.target_variance + NOTHING)
-    height = clip(height, -model.loudest, model.loudest)
+    height = clip(height, -model.evidence, model.evidence)
     bend = persistence(key) * math.sqrt(model.bend_share / model.features)
     for feature in range(model.features):
-        # A parabola near the middle, with a mean near zero, that levels off beyond two standard deviations.
+        # A parabola near the middle, with a mean near zero, that levels off far out.
         square = work.standard[first + feature]
-        work.loadings[bends + feature] = bend * (square / (1 + square / model.k_bend) - 0.7)
+        work.loadings[bends + feature] = bend * (model.few * square / (model.few + square) - 1)
     curve += dot(at(key.mean, bends), at(work.loadings, bends), model.features)
 
-    amplitude = max(1 + scales.growth * max(height, -1.0), model.k_floor)
+    amplitude = max(1 + scales.growth * max(height, -1.0), 1 / 2)
     work.loadings[FAST_OFFSET] = amplitude
     work.loadings[SLOW_OFFSET] = 1.0
-    work.loadings[SLOW_GAIN] = height * model.k_gain
+    work.loadings[SLOW_GAIN] = height / 2
     exposure = first + slope_share(model) * distance
     return Point(polynomial, curve, height, amplitude * amplitude, exposure, doubt, outside, unseen)
 
@@ -143,14 +140,21 @@ def slope_share(model: Model) -> float:
 
 
 @helper
-def learned_drift(model: Model, key: Key) -> float:
-    """The variance of the offset's walk at each reference, as far as it has been shown beyond chance."""
-    gain: float = key.scales.drift_gain - model.k_thr - model.k_thr_rho * persistence(key)
-    return gain * gain * (1 - persistence(key)) ** model.k_pow if gain > 0 else 0.0
+def shown_gain(model: Model, key: Key) -> float:
+    """The standard deviation of the offset's walk at each reference, as far as it is shown beyond chance."""
+    chance = math.sqrt(model.drift_learning / model.few)
+    chance *= 1 + model.evidence * persistence(key) + model.few * key.scales.tail
+    return max(float(key.scales.drift_gain - chance), 0.0)
 
 
 @helper
-def transition(model: Model, key: Key, gap: float, inner: float) -> Transition:
+def unwatched(key: Key, gap: float) -> float:
+    """The part of a gap beyond the usual one between references, or beyond a day."""
+    return max(gap - min(key.scales.cadence or DAY, DAY), 0.0)
+
+
+@helper
+def transition(model: Model, key: Key, gap: float) -> Transition:
     """Equation (3), for a gap of so many seconds."""
     scales = key.scales
     # The floor keeps the factor's ratios finite.
@@ -158,9 +162,10 @@ def transition(model: Model, key: Key, gap: float, inner: float) -> Transition:
     fast_kept = math.exp(-gap / scales.fast_lifetime) if scales.fast_lifetime > 0 else 0.0
     fast_kept = clip(fast_kept, 1e-30, slow_kept)
     if math.isnan(model.drift_rate):
-        shown = learned_drift(model, key) / scales.cadence if scales.cadence > 0 else 0.0
-        unwatched = max(gap - min(scales.cadence or DAY, DAY), 0.0)
-        walk = (model.walk_rate * persistence(key) + shown) * gap + model.ageing_rate * unwatched * inner
+        shown = shown_gain(model, key) ** 2 / (scales.cadence * scales.oversampling) if scales.cadence > 0 else 0.0
+        persistent = persistence(key)
+        assumed = model.walk_rate * (persistent * gap + (1 - persistent) * unwatched(key, gap))
+        walk = (assumed + shown * gap) / math.sqrt(1 + persistent * gap / model.season)
     else:
         walk = min(model.drift_rate * gap / unit(key), model.diffuse)
     return Transition(

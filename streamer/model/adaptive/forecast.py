@@ -35,8 +35,9 @@ class Forecast(NamedTuple):
 def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
     """Predict `elapsed` seconds after the last reference. Without times, that is one step of an hour."""
     gap = (HOUR if math.isnan(elapsed) else elapsed) + key.scales.unlearned
-    point, step = filter.load(model, key, work), filter.transition(model, key, abs(gap), 1.0)
+    point, step = filter.load(model, key, work), filter.transition(model, key, abs(gap))
     mean, uncertainty, leverage = filter.look_ahead(model, key, work, step)
+    mean += step.fast_kept * key.scales.leftover
     white, slow = filter.white_variance(model, key), filter.slow_exposure(work)
     noise = point.loudness * (white + step.fast_added)
     scatter = point.loudness * (white + filter.fast_variance(model, key)) + slow * filter.slow_variance(
@@ -59,11 +60,11 @@ def surprise(ratio: float, dof: float) -> float:
 
 
 @helper
-def scale_of(model: Model, key: Key, expected: Forecast) -> float:
+def scale_of(key: Key, expected: Forecast) -> float:
     """σ² as it has been learned for this horizon: from one-step errors nearby, and residuals further on."""
     scales = key.scales
-    nearby: float = scales.step_noise + model.k_burst * (scales.burst_noise - scales.step_noise)
-    return (filter.unit(key) + expected.nearness * (nearby - scales.noise)) * (1 + (model.k_wide - 1) * filter.persistence(key))
+    nearby: float = (scales.step_noise + scales.burst_noise) / 2
+    return filter.unit(key) + expected.nearness * (nearby - scales.noise)
 
 
 @helper
@@ -73,22 +74,28 @@ def dof_of(model: Model, key: Key) -> float:
         return math.inf
     # A reference's stated uncertainty, or a curve's stated errors, is not an estimate from residuals.
     stated = key.scales.noise_floor > 0 or (key.history.adopted and key.scales.dof == 0)
-    return float(min(key.scales.dof + model.few * stated, model.k_dof))
+    return float(min(key.scales.dof + model.few * stated, model.memory / 2))
 
 
 @helper
-def trend_variance(model: Model, key: Key, expected: Forecast) -> float:
-    """A drift that has kept to one direction, beyond what a walk would, may go on: the interval allows it."""
-    scales = key.scales
-    walk = filter.learned_drift(model, key)
-    if walk == 0 or scales.cadence == 0 or not math.isnan(model.drift_rate):
+def allowance(model: Model, key: Key, gap: float) -> float:
+    """What the interval allows for over a gap, beyond the walk that the filter follows.
+
+    Correlated residuals come of conditions that the calibration did not cover, which the seasons go on
+    changing. And a drift that has kept to one direction, more than a walk would, may keep to it.
+    """
+    scales, persistent, unwatched = key.scales, filter.persistence(key), filter.unwatched(key, gap)
+    if not math.isnan(model.drift_rate):
         return 0.0
-    steady: float = scales.trend**2 - model.k_tsig * walk * scales.noise / key.history.learned
-    return (
-        model.k_tmul * max(steady, 0.0)
-        * (1 - filter.persistence(key)) ** model.k_tpow
-        * float(expected.gap / scales.cadence) ** 2
-    )
+    variance, gain = 0.0, filter.shown_gain(model, key)
+    if persistent > 0 and unwatched > 0:
+        signal = (scales.target_variance / (model.few * scales.noise)) ** (persistent / 2)
+        variance += 2 * model.walk_rate * persistent * signal * unwatched / math.sqrt(1 + gap / model.season)
+    if gain > 0 and scales.cadence > 0 and persistent < 1 / 2:
+        steady = max(scales.trend**2 - gain * gain * scales.oversampling / key.history.learned, 0.0)
+        steps = gap / (scales.cadence * scales.oversampling)
+        variance += model.evidence * steady * ((1 - 2 * persistent) * steps) ** 2
+    return variance
 
 
 @helper

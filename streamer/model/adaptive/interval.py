@@ -4,7 +4,7 @@ import math
 
 from streamer.model.adaptive import disputes, stuck
 from streamer.model.adaptive.constants import HOUR
-from streamer.model.adaptive.forecast import Forecast, dof_of, is_extrapolating, scale_of, trend_variance
+from streamer.model.adaptive.forecast import Forecast, allowance, dof_of, is_extrapolating, scale_of
 from streamer.model.compiled import helper
 from streamer.model.layout import Key, Model, Work
 from streamer.model.results import DISPUTED, EXTRAPOLATING, OK, STALE, STUCK
@@ -34,8 +34,8 @@ def publish(
 ) -> tuple[float, float, float, float, float, int]:
     """Equation (5): the mean, correction, squared scale, the model's share of that, dof and status."""
     history, point = key.history, expected.point
-    scale, dof = scale_of(model, key, expected), dof_of(model, key)
-    mean, drift = expected.mean, expected.drift * scale + trend_variance(model, key, expected)
+    scale, dof = scale_of(key, expected), dof_of(model, key)
+    mean, drift = expected.mean, (expected.drift + allowance(model, key, abs(expected.gap)) * point.exposure) * scale
     variance = (expected.variance - expected.drift) * scale + drift + point.doubt
     variance += point.unseen * key.scales.target_variance
     if key.dispute.sensor_blamed:

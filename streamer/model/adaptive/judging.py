@@ -62,7 +62,7 @@ def _reconsider(model: Model, key: Key, work: Work, fresh: Key, contradicted: bo
     challenged = dispute.contradictions > 0 and dispute.suspects > 2 and disputes.change_odds(model, key) > 1
     # Nothing contradicts a curve that explains nothing, so it is put on trial with each full window.
     on_trial = dispute.contradictions == 0 and dispute.suspects == model.window < dispute.held
-    if learning_on and (challenged or (on_trial and disputes.is_poor(key))) and challenge(model, key, work, fresh):
+    if learning_on and (challenged or (on_trial and disputes.is_poor(model, key))) and challenge(model, key, work, fresh):
         disputes.settle(key)
         dispute.suspects = dispute.founding = dispute.paused = 0
         return CHANGED, True

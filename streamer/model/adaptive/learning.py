@@ -34,8 +34,7 @@ def _forget(model: Model, key: Key, gap: float) -> None:
 @helper
 def pass_time(model: Model, key: Key, work: Work, expected: Forecast) -> None:
     """Bring the filter's state up to the time of a forecast."""
-    gap = abs(expected.gap)
-    walk = filter.transition(model, key, gap, model.k_inner).walk
+    gap, walk = abs(expected.gap), expected.step.walk
     filter.advance(model, key, work, expected.step)
     if key.history.learned == 0 and math.isnan(model.drift_rate):
         factor.scale(key.factor, WEIGHTS, WEIGHTS + model.terms, 1 + walk)
@@ -60,7 +59,7 @@ def assimilate(
     loadings, settled = work.loadings, history.learned >= model.window
     error = (y - expected.mean) / math.sqrt(
         (expected.variance + noise - point.loudness * filter.white_variance(model, key))
-        * scale_of(model, key, expected)
+        * scale_of(key, expected)
     )
     if late:
         loadings = work.decayed
@@ -70,26 +69,28 @@ def assimilate(
         pass_time(model, key, work, expected)
         if expected.gap != 0 and history.learned > 0:
             scales.learn_cadence(model, key, abs(expected.gap))
-    if settled and not freed and abs(error) > model.k_huber:
-        noise += expected.variance * (abs(error) / model.k_huber - 1)  # Huber's weight
+    if settled and not freed and abs(error) > model.evidence:
+        noise += expected.variance * (abs(error) / model.evidence - 1)  # Huber's weight
 
-    weights = at(key.mean, WEIGHTS)
-    before = dot(weights, work.levelled, model.terms)
-    variance = filter.observe(model, key, work, loadings, y, noise)
-    moved = dot(weights, work.levelled, model.terms) - before
+    surplus = 0.0 if freed else (key.scales.oversampling - 1) * point.loudness
+    variance = filter.observe(model, key, work, loadings, y, noise + surplus) - surplus
+    if not late:
+        key.scales.leftover = (y - dot(key.mean, loadings, model.states)) * surplus / (noise + surplus)
     informative = variance < (model.few * (expected.scatter + noise) if freed else math.sqrt(model.diffuse))
+    if not late:
+        scales.learn_smoothness(model, key, y, abs(expected.gap))
     scales.learn_units(model, key, work, y)
     if informative:
         scales.learn_noise(model, key, expected, y, variance)
         if settled:
-            scales.learn_dynamics(model, key, expected, y, error, moved)
+            scales.learn_dynamics(model, key, expected, y, error)
     else:
         scales.assume_noise(model, key)
     history.has_curve |= informative or history.learned >= model.terms
     # The prior is renewed each time that the references double, until the units have settled.
     spare = history.learned - model.terms
-    renewed = model.k_first <= spare <= model.few * model.memory and spare & (spare - 1) == 0
-    if renewed and not model.has_prior:
+    renewed = spare <= model.few or spare & (spare - 1) == 0
+    if renewed and spare >= model.evidence and not model.has_prior:
         scales.shrink(model, key, work)
 
 
@@ -109,7 +110,8 @@ def start(model: Model, key: Key, work: Work, fresh: Key, with_prior: bool) -> N
     own.noise = own.step_noise = own.burst_noise = own.noise_floor = fresh.scales.noise
     own.dof = fresh.scales.dof
     own.growth = own.correlation = own.fast_lifetime = own.last_residual = own.error_trace = 0.0
-    own.tail = own.recent_movement = own.early_trace = own.drift_gain = own.trend = own.leverage = own.target_mean = own.target_variance = 0.0
+    own.oversampling = 1.0
+    own.leftover = own.target_step = own.tail = own.recent_error = own.drift_gain = own.trend = own.leverage = own.target_mean = own.target_variance = 0.0
     key.history.learned = 0
     key.history.adopted = with_prior and model.has_prior
 

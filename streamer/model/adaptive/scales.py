@@ -9,6 +9,20 @@ from streamer.model.basis import widen_ranges
 from streamer.model.compiled import clear, clip, helper, subroutine
 from streamer.model.layout import WEIGHTS, Key, Model, Work
 
+_MEAN_ABSOLUTE_GAUSSIAN = math.sqrt(2 / math.pi)
+
+
+@helper
+def long_memory(model: Model) -> float:
+    """How many references are remembered by the scales that take many to learn."""
+    return float(model.evidence * model.memory)
+
+
+@helper
+def cautious_rate(model: Model, key: Key) -> float:
+    """The weight of one reference in a scale that begins at zero, and must not leave it by chance."""
+    return float(1 / min(key.history.learned + model.evidence * model.few, long_memory(model)))
+
 
 @helper
 def learn_units(model: Model, key: Key, work: Work, y: float) -> None:
@@ -35,17 +49,46 @@ def learn_units(model: Model, key: Key, work: Work, y: float) -> None:
 
 
 @helper
-def least_noise(model: Model, key: Key) -> float:
+def learn_smoothness(model: Model, key: Key, y: float, gap: float) -> None:
+    """Where references come fast and y hardly moves between them, several count as one.
+
+    Otherwise the offsets would follow y itself, and the slopes be learned from little but the noise in x.
+    """
+    scales, learned = key.scales, key.history.learned
+    if learned > 0 and gap < 2 * scales.cadence:
+        step = (y - scales.last_target) ** 2
+        scales.target_step += (step - scales.target_step) / min(learned, long_memory(model))
+    scales.last_target = y
+    if learned >= model.window and scales.cadence > 0 and scales.target_step > 0:
+        smoothness = max((scales.target_variance / scales.target_step) ** 2 - 1, 0.0)
+        scales.oversampling = 1 + min(smoothness, model.sampling_time / scales.cadence)
+
+
+@helper
+def _least_noise(model: Model, key: Key) -> float:
     """What is known to be there, or else the rounding of the arithmetic."""
     rounding = key.scales.target_variance + key.history.target_centre**2 / math.sqrt(model.diffuse)
     return float(max(key.scales.noise_floor, model.memory * rounding / model.diffuse, NOTHING))
+
+
+@helper
+def _replace_noise(key: Key, noise: float) -> None:
+    key.scales.noise = key.scales.step_noise = key.scales.burst_noise = noise
 
 
 @subroutine
 def set_noise(model: Model, key: Key, noise: float) -> None:
     """Replace σ², and keep the covariance of the weights as it is in the units of y."""
     factor.scale(key.factor, WEIGHTS, WEIGHTS + model.terms, filter.unit(key) / noise)
-    key.scales.noise = key.scales.step_noise = key.scales.burst_noise = noise
+    _replace_noise(key, noise)
+
+
+@helper
+def assume_noise(model: Model, key: Key) -> None:
+    """With no residual yet, take the noise for a small share of the spread of y."""
+    scales = key.scales
+    if scales.dof == 0 and scales.noise_floor == 0 and scales.target_variance > 0:
+        _replace_noise(key, max(model.assumed_error**2 * scales.target_variance, NOTHING))
 
 
 @helper
@@ -55,55 +98,36 @@ def own_noise(model: Model, key: Key, variance: float) -> float:
     if variance == 0:
         return 0.0
     if math.isnan(model.noise_variance):
-        if scales.noise_floor == 0:
-            scales.noise_floor = variance
-            if scales.dof == 0 and key.history.adopted:
+        if scales.noise_floor == 0 and scales.dof == 0:
+            if key.history.adopted:
                 set_noise(model, key, variance)
-            elif scales.dof == 0:
-                scales.noise = scales.step_noise = scales.burst_noise = variance
+            _replace_noise(key, variance)
         elif variance < scales.noise_floor:
             set_noise(model, key, max(scales.noise - scales.noise_floor, 0.0) + variance)
-            scales.noise_floor = variance
+        scales.noise_floor = min(scales.noise_floor or variance, variance)
         variance -= scales.noise_floor
     return float(min(variance / filter.unit(key), model.diffuse))
 
 
 @helper
 def learn_noise(model: Model, key: Key, expected: Forecast, y: float, variance: float) -> None:
-    """Average the squared errors, each over the variance that the filter gave it."""
-    scales, least = key.scales, least_noise(model, key)
+    """Average the squared errors and residuals, each over the variance that the filter gave it."""
+    scales, least, nearness = key.scales, _least_noise(model, key), expected.nearness
     scales.dof += 1
-    rate = 1 / min(scales.dof, model.memory)
-    squared = (y - expected.mean) ** 2 / variance
-    nearness = expected.nearness
-    # While successive residuals are independent, the two kinds of error are the same.
+    rate = 1 / min(scales.dof, model.memory * scales.oversampling)
+    error = (y - expected.mean) ** 2 / variance
     residual = (y - expected.point.curve) ** 2 / max(expected.scatter, variance)
     if scales.dof > model.few:
-        residual = min(residual, model.k_clip * scales.noise)
-        squared = min(squared, model.k_clip * max(scales.step_noise, scales.burst_noise))
-    scales.noise = max(
-        scales.noise
-        + (1 / min(scales.dof, model.k_mem) + model.k_far * (1 - nearness) * filter.persistence(key))
-        * (residual - scales.noise),
-        least,
-    )
+        residual = min(residual, model.evidence**2 * scales.noise)
+        error = min(error, model.evidence**2 * max(scales.step_noise, scales.burst_noise))
+    # A reference that comes after a gap tells more of the residuals than one of a correlated run does.
+    lasting_rate = rate + (1 - nearness) * filter.persistence(key) / (2 * model.few * scales.oversampling)
+    scales.noise = max(scales.noise + lasting_rate * (residual - scales.noise), least)
     if scales.correlation > 0:
-        scales.step_noise = max(scales.step_noise + nearness * rate * (squared - scales.step_noise), least)
-        scales.burst_noise = max(
-            scales.burst_noise + nearness / model.few * (squared - scales.burst_noise), least
-        )
+        scales.step_noise = max(scales.step_noise + nearness * rate * (error - scales.step_noise), least)
+        scales.burst_noise = max(scales.burst_noise + nearness / model.few * (error - scales.burst_noise), least)
     else:
-        scales.step_noise = scales.burst_noise = scales.noise
-
-
-@helper
-def assume_noise(model: Model, key: Key) -> None:
-    """With no residual yet, take the noise for a small share of the spread of y."""
-    scales = key.scales
-    if scales.dof == 0 and scales.noise_floor == 0 and scales.target_variance > 0:
-        scales.noise = scales.step_noise = scales.burst_noise = max(
-            model.assumed_error**2 * scales.target_variance, NOTHING
-        )
+        _replace_noise(key, scales.noise)
 
 
 @helper
@@ -115,62 +139,75 @@ def learn_cadence(model: Model, key: Key, gap: float) -> None:
 
 
 @helper
-def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: float, moved: float) -> None:
-    """Learn from a standardised error, which moved the lasting curve by `moved`."""
-    scales, learned = key.scales, key.history.learned
-    limit = model.k_lim
-    residual = (y - expected.point.curve + model.k_mv * scales.recent_movement) / math.sqrt(scales.noise * max(expected.scatter, expected.variance))
-    scales.tail += (clip(residual * residual - 6, 0.0, 20.0) - scales.tail) / min(learned + 30, 300)
+def _learn_correlation(model: Model, key: Key, residual: float, rate: float) -> None:
+    scales = key.scales
+    power = (residual * residual + scales.last_residual * scales.last_residual) / 2
+    change = (residual * scales.last_residual - scales.correlation * power) / max(power * rate, 1.0)
+    scales.correlation = clip(scales.correlation + rate * change, -0.5, 1 - 1 / model.memory)
+    scales.fast_lifetime = -scales.cadence / math.log(scales.correlation) if scales.correlation > 0 else 0.0
+
+
+@helper
+def _learn_drift(model: Model, key: Key, error: float) -> None:
+    """Errors that keep their sign show that the curve follows too slowly (Benveniste's adaptive gain).
+
+    The errors are smoothed twice, so that a burst of a few does not count.
+    """
+    scales = key.scales
+    share = 1 / scales.oversampling
+    gain = scales.drift_gain + share * model.drift_learning * error * scales.error_trace
+    scales.drift_gain = clip(gain, 0.0, 1 / 2)
+    scales.recent_error += share * (error - scales.recent_error) / model.evidence
+    scales.error_trace += share * (scales.recent_error - scales.error_trace) / (model.evidence * model.few)
+    scales.trend += (filter.shown_gain(model, key) * error - scales.trend) / key.history.learned
+
+
+@helper
+def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: float) -> None:
+    """Learn from a standardised error."""
+    scales, limit, learned = key.scales, model.evidence, key.history.learned
+    residual = (y - expected.point.curve) / math.sqrt(scales.noise * max(expected.scatter, expected.variance))
     residual, error = clip(residual, -limit, limit), clip(error, -limit, limit)
-    rate = 1 / min(learned - model.terms, model.k_rmem)
+    rate = 1 / min(learned - model.terms, long_memory(model))
     if abs(expected.gap) < 2 * scales.cadence:
-        power = (residual * residual + scales.last_residual * scales.last_residual) / 2
-        change = (residual * scales.last_residual - scales.correlation * power) / max(power * rate, 1.0)
-        scales.correlation = clip(scales.correlation + rate * change, -0.5, 1 - 1 / model.memory)
-        scales.fast_lifetime = (
-            -model.k_life * scales.cadence / math.log(scales.correlation) if scales.correlation > 0 else 0.0
-        )
+        _learn_correlation(model, key, residual, rate)
     scales.last_residual = residual
+    _learn_drift(model, key, error)
 
+    caution = cautious_rate(model, key)
+    scales.tail += caution * (max(residual * residual - model.few, 0.0) - scales.tail)
     # A gradient step that makes the mean absolute error that of a Gaussian at every height.
-    miss = (abs(error) - math.sqrt(2 / math.pi)) * clip(expected.point.height, -1.0, 3.0)
-    scales.growth = clip(scales.growth + miss / min(learned + 30, model.k_grow), -0.15, model.k_gmax)
-
-    # Errors that agree in sign show that the curve follows too slowly (Benveniste's adaptive gain).
-    sign = clip(error, -model.k_eclip, model.k_eclip)
-    scales.drift_gain = clip(scales.drift_gain + model.drift_learning * sign * scales.error_trace, 0.0, model.k_cap)
-    scales.early_trace += (sign - scales.early_trace) / model.k_delay
-    scales.error_trace += (scales.early_trace - scales.error_trace) / model.k_trace
-    scales.recent_movement += moved - scales.recent_movement / model.k_mvmem
-    scales.trend += (moved - scales.trend) / learned
-    leverage = (
-        min(expected.leverage, model.memory * scales.leverage) if scales.leverage else expected.leverage
-    )
-    scales.leverage += (leverage - scales.leverage) * rate if scales.leverage else leverage
+    miss = (abs(error) - _MEAN_ABSOLUTE_GAUSSIAN) * clip(expected.point.height, -1.0, limit)
+    scales.growth = clip(scales.growth + caution * miss, 0.0, 1.0)
+    usual = scales.leverage or expected.leverage
+    scales.leverage = usual + rate * (min(expected.leverage, model.memory * usual) - usual)
 
 
 @subroutine
 def shrink(model: Model, key: Key, work: Work) -> None:
-    """Draw each slope towards zero by a prior in standard units (7), as far as the units are now known.
+    """Bring each slope's prior (7) up to date with the units, as they are now known.
 
-    The prior is an observation that the weight is zero. It is only ever tightened, by what it lacks.
+    The prior is an observation that the weight is zero, and this one has the precision that it lacks.
     """
-    scales = key.scales
-    known = min(key.history.learned / model.k_known, 1.0)
-    lacking = work.spare
+    scales, lacking = key.scales, work.spare
+    # What the curve explains beyond the sum of what its terms do alone comes of terms that matter only
+    # together, as two electrodes do. Any term may be among those.
+    joint = scales.target_variance - scales.noise
+    for term in range(model.intercept, model.terms):
+        joint -= key.term_covariance[term] ** 2 * filter.term_precision(model, key, term)
     for term in range(model.intercept, model.terms):
         state, precision = WEIGHTS + term, filter.term_precision(model, key, term)
-        explained = (key.term_covariance[term] * precision) ** 2
-        # Terms that matter only together, as two electrodes do, escape by what the data have proved.
-        chance = model.k_proof * scales.noise * factor.variance_of(key.factor, model.states, state)
-        variance = model.irrelevance * scales.target_variance * precision + model.k_rel * explained
+        variance = (model.irrelevance * scales.target_variance + model.evidence * max(joint, 0.0)) * precision
+        variance += (key.term_covariance[term] * precision) ** 2
+        chance = model.evidence * scales.noise * factor.variance_of(key.factor, model.states, state)
         variance += max(key.mean[state] ** 2 - chance, 0.0)
-        lacking[term] = known * scales.noise / variance - key.shrinkage[term] if variance > NOTHING else 0.0
+        lacking[term] = scales.noise / variance - key.shrinkage[term] if variance > NOTHING else 0.0
     for term in range(model.intercept, model.terms):
-        held = factor.variance_of(key.factor, model.states, WEIGHTS + term)
-        lacking[term] = max(lacking[term], -model.k_loosen / (held + NOTHING))
-        if abs(lacking[term]) > NOTHING:
+        # A prior is loosened by an observation of negative precision, short of all that the weight has.
+        variance = factor.variance_of(key.factor, model.states, WEIGHTS + term)
+        precision = max(lacking[term], (1 / model.few - 1) / (variance + NOTHING))
+        if abs(precision) > NOTHING:
             clear(work.decayed, model.states)
             work.decayed[WEIGHTS + term] = 1.0
-            filter.observe(model, key, work, work.decayed, 0.0, 1 / lacking[term])
-            key.shrinkage[term] += lacking[term]
+            filter.observe(model, key, work, work.decayed, 0.0, 1 / precision)
+            key.shrinkage[term] += precision

@@ -77,7 +77,7 @@ def _walk(model: Model, key: Key, gap: float) -> float:
     if model.half_life > 0 and key.scales.cadence > 0:
         # The walk under which a filter would forget at that rate.
         return float(math.log(2) / model.half_life) ** 2 * float(key.scales.cadence) * gap
-    return filter.transition(model, key, gap, 1.0).walk
+    return filter.transition(model, key, gap).walk
 
 
 @helper
@@ -129,7 +129,7 @@ def describer() -> Any:
             copy(work.loadings, at(loadings, 0), model.states)
 
             # The passing states of a new key begin as they would be after a very long time.
-            step = filter.transition(model, key, 1e30 if system.prior[event] >= 0 else timing.gap[event], 1.0)
+            step = filter.transition(model, key, 1e30 if system.prior[event] >= 0 else timing.gap[event])
             decay[FAST_OFFSET], added[FAST_OFFSET] = step.fast_kept, step.fast_added
             decay[SLOW_OFFSET] = decay[SLOW_GAIN] = step.slow_kept
             added[SLOW_OFFSET] = added[SLOW_GAIN] = step.slow_added
@@ -144,7 +144,7 @@ def describer() -> Any:
 
             # σ² already holds the least variance that a reference has stated, unless it was given.
             beyond = stated[event] - (own.noise_floor if math.isnan(model.noise_variance) else 0.0)
-            white = point.loudness * filter.white_variance(model, key)
+            white = point.loudness * (filter.white_variance(model, key) + own.oversampling - 1)
             system.noise[event] = white + (beyond / unit if beyond > 0 else 0.0)
 
             since, until = timing.since[event], timing.until[event]
