@@ -6,7 +6,7 @@ import numpy as np
 
 from streamer.model.curves import Estimator, Rows
 from streamer.model.layout import READINGS_PART
-from streamer.model.results import Curves, Floats
+from streamer.model.results import BORROWED, OK, WARMING_UP, Curves, Floats
 
 # What a key has seen and been told outlives its curve.
 _KEPT_HISTORY = ("frozen", "last_reference", "last_value", "last_check_time", "last_change_time")
@@ -39,6 +39,7 @@ def adopted(estimator: Estimator, old: Rows, curves: Curves, reason: str, time: 
     for name in READINGS_PART:
         if name in (old.dtype.names or ()) and name != "reference_clock":
             rows[name] = old[name]
+    rows["last"]["status"] = np.select([history["borrowed"] != 0, given], [BORROWED, OK], WARMING_UP)
     for name in _KEPT_HISTORY:
         history[name] = old["history"][name]
     valid_from = time if curves.time is None else np.where(np.isnan(curves.time), time, curves.time)
@@ -50,7 +51,10 @@ def _covariance(estimator: Estimator, curves: Curves, reason: str) -> Floats:
     """The stated covariance, with a variance assumed for each weight that has none, and more for a copy."""
     constants, known = estimator.constants, ~np.isnan(curves.mean)
     weights, stated = np.nan_to_num(curves.mean), curves.covariance.diagonal(axis1=1, axis2=2)
-    added = np.where(np.isnan(stated), (constants.assumed_error * weights) ** 2, 0)
+    # An offset of zero is no surer than any other: it counts as what one unit of each term adds.
+    sizes = np.abs(weights)
+    sizes[:, 0] = np.where(estimator.spec.intercept & (sizes[:, 0] == 0), sizes.sum(axis=1), sizes[:, 0])
+    added = np.where(np.isnan(stated), (constants.assumed_error * sizes) ** 2, 0)
     if reason == "copy":
         added += (constants.unit_spread * weights) ** 2
         added[:, 0] += estimator.spec.intercept * constants.evidence * np.nan_to_num(curves.noise_std) ** 2

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamer.model.adaptive.constants import Constants
 from streamer.model.basis import uncentring
 from streamer.model.cholesky import diagonal, unpack
-from streamer.model.layout import FAST_OFFSET, SLOW_OFFSET, WEIGHTS, Shapes
+from streamer.model.layout import WEIGHTS, Shapes
 from streamer.model.prior import precision_root, prior_factor
 from streamer.model.results import Floats
 from streamer.model.spec import ModelSpec

@@ -76,7 +76,8 @@ def _record_due(model: Model, key: Key, had_curve: bool, kind: int, verdict: int
     if verdict == CHANGED:
         return _CHANGE
     grown = history.learned - 1 >= model.evidence * (audit.learned - 1) or history.learned <= audit.learned
-    return _LEARNING if grown or abs(time - audit.time) >= _DAY else _NO_RECORD
+    recent = math.isnan(time) or abs(time - audit.time) < _DAY
+    return _LEARNING if grown or not recent else _NO_RECORD
 
 
 @cache
@@ -140,7 +141,7 @@ def kernel_for(adaptive: bool) -> Any:
                 reference = Reference(y, kind, stated)
                 had_curve, taught = history.has_curve, False
                 _score(model, key, y - mean, half_width)
-                if kind == CHECK:
+                if kind == CHECK or history.frozen:
                     history.last_check_time = time
                     if adaptive:
                         verdict = judging.check(model, key, expected, reference)
@@ -149,11 +150,13 @@ def kernel_for(adaptive: bool) -> Any:
                     if adaptive:
                         if model.has_prior:
                             interval.add_evidence(key, y - mean, squared_scale)
-                        verdict, taught = judging.take(model, key, work, fresh, expected, period, reference, time)
-                    elif not history.frozen:
+                        verdict, taught = judging.take(
+                            model, key, work, fresh, expected, period, reference, time
+                        )
+                    else:
                         textbook.learn(model, key, work, period, reference)
                         taught = True
-                    history.count += not history.frozen
+                    history.count += 1
                     history.last_reference = y
                 history.last_value = y
                 if verdict == CHANGED:

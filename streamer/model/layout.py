@@ -94,6 +94,11 @@ SCALES = _group(
     leftover=0.0,  # what that left unlearned of the last error
     main=0,  # the feature that explains most of y
     unlearned=0.0,  # the time from the filter's state to the references' clock
+    pending_walk=0.0,  # the variance of the offset's walk that has yet to be added to the factor
+    walked=0,  # the slopes have been given variance since the curve began
+    pause_drift=0.0,  # the variance a second, in the units of y, that the ends of pauses have shown
+    last_pause_drift=0.0,  # as the last of them alone did
+    aged=0.0,  # by how much time has multiplied the variance of a curve that has learned no reference
     log_evidence=0.0,
 )
 DISPUTE = _group(
@@ -104,9 +109,13 @@ DISPUTE = _group(
     exposure=0.0,  # the gap before the first suspect, in which the sensor may have changed
     paused=0,  # that gap was a pause
     resting_y=math.nan,  # the last reference before the main feature came to rest
+    still_signal=math.nan,  # the value of the slopes when the sensor last moved
+    still_y=math.nan,  # y then, or at its last leap
+    leaps=0.0,  # of y, since then
     mismatch=0.0,  # the squared residual of recent contradictions
     sensor_blamed=0,  # the contradictions began with a leap of the curve, and not of y
     deadlocked=0,  # neither the curve nor a challenger explains the references
+    failed_checks=0,  # in a row, by references that are only scored
     visiting=0,  # the last reference was a calibration point
 )
 

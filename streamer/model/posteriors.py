@@ -81,7 +81,7 @@ class Posteriors:
 
         With `pools = (bounds, pooled_x, weights)`, a row where `bounds[i + 1] > bounds[i]` is no reading.
         It is one observation of `y[i]` at the weighted mean basis vector of
-        `pooled_x[bounds[i]:bounds[i + 1]]`, for a period that ended at `time[i]`.
+        `pooled_x[bounds[i]:bounds[i + 1]]`, for a period dated at `time[i]`.
         Without `records`, calibration records are numbered but not returned.
         """
         events, lots = self._runner.events(self._checked(slots), time, x, y, pools, kind, y_std), []
@@ -117,6 +117,9 @@ class Posteriors:
         """Stop learning, and publish exactly the recorded curve."""
         rows = self.read(slots)
         rows["history"]["frozen"] = True
+        if self.spec.adaptive:
+            # No reference could settle a dispute now, and the user has chosen the curve.
+            rows["dispute"][["contradictions", "deadlocked", "sensor_blamed", "leaps"]] = 0
         return self._command(slots, rows, "freeze", time)
 
     def thaw(self, slots: ArrayLike, time: ArrayLike) -> Records:
@@ -127,20 +130,30 @@ class Posteriors:
     def reset(self, slots: ArrayLike, time: ArrayLike) -> Records:
         """Forget all but the count of calibration records."""
         rows = self.read(slots)
-        return self._command(slots, cleared(self._estimator, rows), "reset", _now(rows, time))
+        return self._command(slots, cleared(self._estimator, rows), "reset", time)
 
     def record(self, slots: ArrayLike, reason: str, time: ArrayLike) -> Records:
         """Write a record of each curve as it is."""
         return self._command(slots, self.read(slots), reason, time)
 
-    def continue_records(self, slots: ArrayLike, last_ids: ArrayLike) -> None:
-        """Number the slots' calibration records on from these ids."""
-        self._named(self._state)["audit"]["id"][self._checked(slots)] = last_ids
+    def last_records(self, slots: ArrayLike) -> tuple[Integers, Floats]:
+        """The id and time of each slot's latest calibration record."""
+        audit = self._named(self._state)["audit"][self._checked(slots)]
+        return audit["id"].copy(), audit["time"].copy()
+
+    def continue_records(
+        self, slots: ArrayLike, last_ids: ArrayLike, last_times: ArrayLike = math.nan
+    ) -> None:
+        """Let the slots' calibration records go on from these."""
+        audit, slots = self._named(self._state)["audit"], self._checked(slots)
+        audit["id"][slots], audit["time"][slots] = last_ids, last_times
 
     def _command(self, slots: ArrayLike, rows: Rows, reason: str, time: ArrayLike) -> Records:
         audit = rows["audit"]
         audit["id"] += 1
-        audit["time"], audit["reason"] = _now(rows, time), REASONS.index(reason)
+        # A command that replaces the curve comes just after all else, so that a rollback can name the time before.
+        latest = np.fmax(_now(self.read(slots), math.nan), audit["time"]) + (reason not in ("freeze", "thaw"))
+        audit["time"], audit["reason"] = np.where(np.isnan(time), latest, time), REASONS.index(reason)
         audit["learned"] = rows["history"]["learned"]
         self.write(slots, rows)
         return self._records(np.arange(len(rows)), self._checked(slots), rows)

@@ -21,7 +21,7 @@ def summary_of(estimator: Estimator, rows: Rows) -> Summary:
     reference_time = np.where(came_back, clock["before_jump"], clock["time"])
     failed = last["status"] == STUCK
     if estimator.spec.adaptive:
-        failed |= rows["dispute"]["deadlocked"] != 0
+        failed |= (rows["dispute"]["deadlocked"] != 0) | (rows["dispute"]["failed_checks"] > 1)
     entropy = estimator.entropy(rows)
     return Summary(
         n=history["count"].copy(),

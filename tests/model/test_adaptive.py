@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamer import Model
-from tests.model.sensors import DAY, HOUR, START, YEAR, steady, width
+from tests.model.sensors import DAY, HOUR, START, YEAR, daily_cycle, steady, width
 
 
 @pytest.mark.parametrize(("features", "count"), [(1, 200), (3, 300), (3, 5000), (8, 2000), (31, 2000)])
@@ -49,7 +49,9 @@ def test_correlated_errors_are_corrected_apart_from_the_curve():
     fleet, x, posterior = sensors.fleet, sensors.x[0, -1], sensors.fleet.posterior(0)
     curve = (fleet.basis(x) @ posterior.mean).item()
     assert fleet.predict(0, x).mean == pytest.approx(curve + posterior.extras["correction"], abs=1e-9)
-    assert fleet.predict(0, x, sensors.time[-1] + YEAR).mean == pytest.approx(curve, abs=1e-3)
+    later = fleet.predict(0, x, sensors.time[-1] + YEAR)
+    assert later.mean - later.correction == pytest.approx(curve, abs=1e-9)
+    assert abs(later.correction) < 0.1
 
 
 def drifting(kind, count, cadence=HOUR):
@@ -111,9 +113,9 @@ def test_a_tolerance_alone_decides_what_is_stale(tolerance):
 
 
 @pytest.mark.parametrize(("count", "cadence"), [(20, 1), (600, 0.01)])
-def test_a_calibration_of_seconds_goes_stale_without_its_interval_running_away(count, cadence):
+def test_a_calibration_of_seconds_goes_stale_in_a_year_without_its_interval_running_away(count, cadence):
     sensors = steady(100, count + 1, features=1, cadence=cadence)
-    sensors.time[-1] += 30 * DAY
+    sensors.time[-1] += YEAR
     predicted = sensors.run(np.arange(count + 1) < count)
     assert set(predicted.status[:, -1]) == {"stale"}
     assert np.median(width(predicted)[:, -1]) < 20 * np.median(width(predicted)[:, -2])
@@ -137,12 +139,25 @@ def test_readings_without_y_change_nothing_that_follows(cadence):
 
 
 @pytest.mark.parametrize("cadence", [0.01, 1, DAY, None])
-def test_the_cadence_makes_no_difference(cadence):
-    hourly, other = drifting("walk", 300), drifting("walk", 300, cadence)
-    referenced = np.arange(300) < 200 if cadence else True
-    np.testing.assert_allclose(
-        other.run(referenced).upper[:, 8:], hourly.run(referenced).upper[:, 8:], atol=2e-3
+@pytest.mark.parametrize("kind", ["offset", "gain", "walk"])
+def test_drift_is_followed_as_well_at_any_cadence(kind, cadence):
+    hourly, other = drifting(kind, 600), drifting(kind, 600, cadence)
+    predicted = other.run()
+    assert other.rmse(predicted, 20) == pytest.approx(hourly.rmse(hourly.run(), 20), rel=0.01)
+    assert 0.94 < other.coverage(predicted, 20) < 0.965
+
+
+@pytest.mark.parametrize("cadence", [HOUR, 600, 60])
+@pytest.mark.parametrize("noise", [0.2, 1])
+def test_noise_in_x_does_not_flatten_the_curve_where_y_is_smooth(noise, cadence):
+    learned = int(6 * DAY / cadence)
+    sensors = daily_cycle(5, learned * 7 // 6, cadence)
+    sensors.y = 5 + 20 * np.sin(2 * np.pi * sensors.time / DAY + np.arange(5)[:, None])
+    sensors.x[..., 0] = sensors.y / 2 + sensors.random.normal(0, noise, sensors.y.shape)
+    adaptive, textbook = (
+        sensors.run(np.arange(len(sensors.time)) < learned, adaptive=each) for each in (True, False)
     )
+    assert sensors.rmse(adaptive, learned) < 1.15 * sensors.rmse(textbook, learned)
 
 
 @pytest.mark.parametrize("degree", [1, 2])
@@ -211,7 +226,9 @@ def test_wild_references_are_shrugged_off(places, size):
     assert sensors.rmse(predicted, start, start + 30) < 1.07 * sensors.rmse(clean, start, start + 30)
     assert np.median((width(predicted) / width(clean))[:, start : start + 30]) < 1.1
     assert not np.any(predicted.status == "changed")
-    assert places[0] < 8 or np.all(predicted.status[:, places] == "outlier")
+    # At 1e90 the references lose their differences to rounding, and look like one that is stuck.
+    verdicts = {"outlier", "disputed"} if size == 1e90 else {"outlier"}
+    assert places[0] < 8 or set(predicted.status[:, places].ravel()) <= verdicts
 
 
 @pytest.mark.parametrize("degree", [1, 2])
@@ -241,10 +258,12 @@ def test_a_swapped_sensor_is_flagged_and_followed_within_thirty_references(offse
 def test_a_dead_sensors_replacement_is_flagged_and_followed(features, dies, lasts, jitter):
     sensors, mended = steady(30, dies + lasts + 200, features), dies + lasts
     sensors.y += 18 * sensors.x[..., 0]
+    sensors.x[:, mended:, 0] = 1.2 * sensors.x[:, mended:, 0] + 4
     sensors.x[:, dies:mended, 0] = jitter * sensors.random.normal(size=(30, lasts))
     predicted = sensors.run()
     assert np.all(np.sum(predicted.status[:, mended:] == "changed", axis=1) == 1)
-    assert np.all(np.any(predicted.status[:, :mended] == "changed", axis=1) == bool(dies))
+    assert "changed" not in predicted.status[:, :mended]
+    assert not dies or set(predicted.status[:, mended - 1]) <= {"stuck", "disputed"}
     assert sensors.rmse(predicted, mended + 30, mended + 60) < 1.3
     assert sensors.coverage(predicted, mended + 30) > 0.93
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.model.layout import LAST_STATUS, READING_INTERVAL
 from streamer.model.posteriors import Posteriors
 from streamer.model.results import STATUSES
 from streamer.model.spec import ModelSpec
@@ -75,7 +74,8 @@ def test_no_numbers_within_the_limits_overflow_the_state(adaptive, data, degree,
     for event in range(0, 80, 4):
         predicted = posteriors.step([0] * 4, *(column[event : event + 4] for column in (time, x, y)))
         assert not np.isinf(predicted.columns).any()
-        assert np.isfinite(np.delete(posteriors.read([0]), range(READING_INTERVAL, LAST_STATUS))).all()
+        [row] = posteriors.read([0])
+        assert np.isfinite(row["factor" if adaptive else "information"]).all()
     posteriors.posterior(0).as_dict()
 
 
@@ -131,7 +131,7 @@ def test_the_summary_agrees_with_the_last_prediction_and_the_posterior(adaptive)
     assert summary.recent_coverage[0] == pytest.approx(0.95, abs=0.04)
     assert (summary.last_reference_time[0], summary.last_reading_time[0]) == (time[-2], time[-1])
     assert summary.reading_interval[0] == 3600
-    assert np.isnan([column[1] for column in astuple(summary)[5:]]).all()
+    assert np.isnan([np.max(column[1]) for column in astuple(summary)[5:]]).all()
     np.testing.assert_array_equal(posteriors.feature_ranges(0)[1:], [x[:-1].min(axis=0), x[:-1].max(axis=0)])
 
 
@@ -153,8 +153,8 @@ def test_growing_keeps_rows_and_clearing_makes_them_fresh():
     )
 
 
-def test_a_row_of_four_terms_is_about_a_kilobyte():
-    assert fleet(features=("a", "b", "c")).width * 8 < 1200
+def test_a_row_of_four_terms_is_at_most_two_kilobytes():
+    assert fleet(features=("a", "b", "c")).row_bytes <= 2048
 
 
 @pytest.mark.parametrize(

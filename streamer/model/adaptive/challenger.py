@@ -52,7 +52,7 @@ def challenge(model: Model, key: Key, work: Work, fresh: Key) -> bool:
     full, contradicted = count == model.window, dispute.contradictions > 0
     # The old noise is known only as well as its degrees of freedom allow.
     tolerated = model.evidence * max(scales.noise, scales.burst_noise)
-    tolerated *= 1 + (model.evidence / (scales.dof + 1)) ** 2
+    tolerated *= 1 + (model.few / (scales.dof + 1)) ** 2
     # A dispute that has gone on has had many tries, and needs better proof.
     proof = model.surprise_limit / (1 if dispute.deadlocked else 2)
     clearly = min(model.evidence, scales.target_variance / scales.noise)

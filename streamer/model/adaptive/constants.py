@@ -12,7 +12,7 @@ class Constants(NamedTuple):
 
     white_share: float = 0.1
     """The variance that no two references have in common, at a correlation of zero."""
-    slow_share: float = 0.3
+    slow_share: float = 0.25
     """The variance of the offset that lasts days, and of the gain that does, at a correlation of one."""
     slow_lifetime: float = 60 * HOUR
     bend_share: float = 0.15
@@ -21,13 +21,13 @@ class Constants(NamedTuple):
     """How fast the offset is taken to walk."""
     slope_walk: float = 0.1
     """The walk of all the slopes together, in standard units, as a share of the offset's."""
-    season: float = 24 * DAY
+    season: float = 14 * DAY
     """The gap past which the walk of a correlated sensor slows down, as the weather comes round again."""
-    drift_learning: float = 0.02
+    drift_learning: float = 0.04
     """The step by which errors that keep their sign raise the learned rate of drift."""
     irrelevance: float = 0.01
     """The prior variance, in standard units, of the slope of a term that does not correlate with y."""
-    sampling_time: float = HOUR / 3
+    sampling_time: float = HOUR / 6
     """References of a smooth y that lie within this time of each other count as one."""
     tail_weight: float = 300.0
     """How much more a sensor is allowed whose errors have come in heavy bursts."""

@@ -4,30 +4,37 @@ from streamer.model.adaptive import filter, window
 from streamer.model.adaptive.forecast import Forecast, dof_of, scale_of, surprise
 from streamer.model.adaptive.scales import cautious_rate
 from streamer.model.basis import Reference
-from streamer.model.compiled import at, helper, subroutine
-from streamer.model.layout import WEIGHTS, Key, Model, Work
+from streamer.model.compiled import helper, subroutine
+from streamer.model.layout import WEIGHTS, Key, Model
 
 
 @helper
-def is_poor(model: Model, key: Key) -> bool:
-    """Whether the curve explains less than a quarter of the variance of y."""
-    return bool(key.scales.noise >= (1 - 1 / model.evidence) * key.scales.target_variance)
+def is_poor(key: Key) -> bool:
+    """Whether the curve explains less than half of the variance of y."""
+    return bool(2 * key.scales.noise >= key.scales.target_variance)
 
 
 @helper
 def contradicts(model: Model, key: Key, expected: Forecast, reference: Reference) -> bool:
     """Whether a reference is too far both from the prediction and from the lasting curve to be believed."""
     scales, point, y = key.scales, expected.point, reference.y - key.history.target_centre
-    scale, extra = scale_of(key, expected), reference.variance + point.doubt + point.unseen * scales.target_variance
+    scale, extra = (
+        scale_of(key, expected),
+        reference.variance + point.doubt + point.unseen * scales.target_variance,
+    )
     spread = max(expected.scatter, expected.variance) * max(filter.unit(key), scale)
-    ratio = min((y - expected.mean) ** 2 / (expected.variance * scale + extra), (y - point.curve) ** 2 / (spread + extra))
-    # A sensor whose errors have come in long, heavy bursts is allowed more.
-    ratio /= 1 + (model.tail_weight * scales.tail * filter.persistence(key)) ** 2
+    ratio = min(
+        (y - expected.mean) ** 2 / (expected.variance * scale + extra),
+        (y - point.curve) ** 2 / (spread + extra),
+    )
+    # A sensor whose errors have come in bursts, which persist or grow with the level, is allowed more.
+    bursts = max(scales.tail - 1 / model.memory, 0.0) * (filter.persistence(key) + scales.growth)
+    ratio /= 1 + (model.tail_weight * bursts) ** 2
     limit = model.surprise_limit / (2 if key.dispute.contradictions >= 1 else 1)
     if not ratio > limit or (not key.history.adopted and (scales.dof == 0 or scales.target_variance == 0)):
         return False
     # The rare steps of a coarse reference are far from a curve that explains nothing, but are not wild.
-    coarse = is_poor(model, key) and (y - scales.target_mean) ** 2 <= model.memory * scales.target_variance
+    coarse = is_poor(key) and (y - scales.target_mean) ** 2 <= model.memory * scales.target_variance
     return surprise(ratio, min(scales.dof or dof_of(model, key), model.memory / 2)) > limit and not coarse
 
 
@@ -58,27 +65,62 @@ def settle(key: Key) -> None:
 
 
 @helper
+def is_pause(model: Model, key: Key, gap: float) -> bool:
+    return bool(gap > model.visit_gap and gap > model.evidence * key.scales.cadence)
+
+
+@helper
 def add_suspect(model: Model, key: Key, gap: float, contradicted: bool) -> None:
     """The suspects are the references since the last pause, or else since the first contradiction."""
     dispute = key.dispute
     if dispute.contradictions == 0:
-        pause = gap > model.visit_gap and gap > model.evidence * key.scales.cadence
+        pause = is_pause(model, key, gap)
         if pause or dispute.suspects == model.window or (contradicted and not dispute.paused):
             dispute.suspects, dispute.exposure, dispute.paused = 0, gap, pause
     dispute.suspects = min(dispute.suspects + 1, model.window)
 
 
 @helper
-def _fault_has_ended(model: Model, key: Key, work: Work, y: float) -> bool:
-    """Whether agreement has come by a leap of x, or by a stuck y that moves again, and not by chance."""
-    before, main = window.place_of(model, key, 1), key.scales.main
-    leap = (work.x[main] - at(key.window_x, before * model.features)[main]) * key.mean[WEIGHTS + model.intercept + main]
-    was_stuck = y != key.window_y[before] == key.window_y[window.place_of(model, key, 2)]
-    return bool(was_stuck or leap * leap > model.evidence**2 * key.scales.noise)
+def is_dead(model: Model, key: Key) -> bool:
+    """Whether y has leapt again and again while the sensor stood still. A step, or a wild reference, is
+    only one leap or two."""
+    return bool(key.dispute.leaps > model.evidence - 1)
+
+
+@helper
+def _signal(model: Model, key: Key, expected: Forecast) -> float:
+    return float(expected.point.polynomial - model.intercept * key.mean[WEIGHTS])
+
+
+@helper
+def has_moved(model: Model, key: Key, expected: Forecast) -> bool:
+    """Whether the sensor has moved by a fair share of its spread since it last did."""
+    distance = _signal(model, key, expected) - key.dispute.still_signal
+    return not (model.evidence * distance) ** 2 < key.scales.target_variance
+
+
+@helper
+def note_movement(model: Model, key: Key, expected: Forecast, y: float) -> bool:
+    """Count the leaps of y since the sensor last moved, and say whether it just has."""
+    dispute, scales = key.dispute, key.scales
+    moved = has_moved(model, key, expected)
+    leap = (y - dispute.still_y) ** 2
+    if moved or is_poor(key):
+        dispute.still_signal, dispute.still_y, dispute.leaps = _signal(model, key, expected), y, 0.0
+    elif leap > max(scales.target_variance / model.evidence, model.evidence**2 * scales.noise):
+        dispute.still_y, dispute.leaps = y, min(dispute.leaps + 1, model.few)
+    else:
+        dispute.leaps *= 1 - 1 / (model.memory * scales.oversampling)
+    if is_dead(model, key):
+        dispute.deadlocked = dispute.sensor_blamed = 1
+        dispute.contradictions, dispute.mismatch = model.few, max(dispute.mismatch, scales.target_variance)
+    return moved
 
 
 @subroutine
-def weigh(model: Model, key: Key, work: Work, expected: Forecast, y: float, contradicted: bool) -> None:
+def weigh(
+    model: Model, key: Key, expected: Forecast, y: float, contradicted: bool, sensor_moved: bool
+) -> None:
     """Count the latest reference for or against the curve, where there is something against it."""
     dispute, history = key.dispute, key.history
     leap, residual = y - history.last_reference, y - history.target_centre - expected.point.curve
@@ -90,8 +132,14 @@ def weigh(model: Model, key: Key, work: Work, expected: Forecast, y: float, cont
         dispute.sensor_blamed &= leap != 0
         dispute.mismatch = max(min(residual * residual, 1e250), dispute.mismatch * (1 - 1 / model.few))
         dispute.contradictions = min(dispute.contradictions + 1, 2 * model.few)
-    elif not (dispute.deadlocked and leap == 0):
+    elif not dispute.deadlocked:
         dispute.contradictions = (dispute.contradictions - 1) / 2
-        if dispute.contradictions < 0.5 or (dispute.deadlocked and _fault_has_ended(model, key, work, y)):
+        if dispute.contradictions < 1 / 2:
             key.scales.tail += 2 * model.few * cautious_rate(model, key)
+            settle(key)
+    elif leap != 0:
+        # Agreement ends a deadlock at once if whichever stood still has moved again. Else it may be chance.
+        dispute.contradictions -= 1
+        was_stuck = history.last_reference == key.window_y[window.place_of(model, key, 2)]
+        if sensor_moved or was_stuck or dispute.contradictions <= 0:
             settle(key)

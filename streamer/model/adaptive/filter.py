@@ -29,6 +29,8 @@ class Point(NamedTuple):
     """The noise's variance at that height, over its variance at the mean."""
     exposure: float
     """The variance that the walk gives a prediction here, over the variance that it gives the offset."""
+    excess: float
+    """The part of the curve that comes of a main feature more than a range outside its range."""
     doubt: float
     """The squared difference that levelling off makes, in the units of y."""
     outside: bool
@@ -100,14 +102,17 @@ def load(model: Model, key: Key, work: Work) -> Point:
     polynomial = curve = dot(weights, work.basis, terms)
     copy(work.basis, work.levelled, terms)
     copy(work.basis, loadings, terms)
-    outside = bound(model, key, work)
+    outside, excess = bound(model, key, work), 0.0
     if outside:
         expand(model, work.bounded_x, key.centres, work.levelled)
         copy(work.levelled, loadings, terms)
         main = first + scales.main
-        reach = (key.highs[scales.main] - key.lows[scales.main]) * model.evidence / (persistence(key) + NOTHING)
+        reach = (
+            (key.highs[scales.main] - key.lows[scales.main]) * model.evidence / (persistence(key) + NOTHING)
+        )
         loadings[main] += clip(work.basis[main] - loadings[main], -reach, reach)
         curve = dot(weights, loadings, terms)
+        excess = curve - dot(weights, work.levelled, terms)
     doubt = (polynomial - curve) ** 2
 
     distance, unseen = 0.0, False
@@ -130,7 +135,7 @@ def load(model: Model, key: Key, work: Work) -> Point:
     work.loadings[SLOW_OFFSET] = 1.0
     work.loadings[SLOW_GAIN] = height / 2
     exposure = first + slope_share(model) * distance
-    return Point(polynomial, curve, height, amplitude * amplitude, exposure, doubt, outside, unseen)
+    return Point(polynomial, curve, height, amplitude * amplitude, exposure, excess, doubt, outside, unseen)
 
 
 @helper
@@ -154,15 +159,19 @@ def unwatched(key: Key, gap: float) -> float:
 
 
 @helper
-def transition(model: Model, key: Key, gap: float) -> Transition:
-    """Equation (3), for a gap of so many seconds."""
+def transition(model: Model, key: Key, gap: float, least: float = 0.0) -> Transition:
+    """Equation (3), for a gap of so many seconds. For the fast offset it counts as at least `least`."""
     scales = key.scales
     # The floor keeps the factor's ratios finite.
     slow_kept = max(math.exp(-gap / model.slow_lifetime), 1e-30)
-    fast_kept = math.exp(-gap / scales.fast_lifetime) if scales.fast_lifetime > 0 else 0.0
+    fast_kept = math.exp(-max(gap, least) / scales.fast_lifetime) if scales.fast_lifetime > 0 else 0.0
     fast_kept = clip(fast_kept, 1e-30, slow_kept)
     if math.isnan(model.drift_rate):
-        shown = shown_gain(model, key) ** 2 / (scales.cadence * scales.oversampling) if scales.cadence > 0 else 0.0
+        shown = (
+            shown_gain(model, key) ** 2 / (scales.cadence * scales.oversampling)
+            if scales.cadence > 0
+            else 0.0
+        )
         persistent = persistence(key)
         assumed = model.walk_rate * (persistent * gap + (1 - persistent) * unwatched(key, gap))
         walk = (assumed + shown * gap) / math.sqrt(1 + persistent * gap / model.season)
@@ -217,6 +226,7 @@ def free_offset(model: Model, key: Key, work: Work, variance: float) -> None:
 @helper
 def free_slope(model: Model, key: Key, work: Work, term: int, variance: float) -> None:
     """Add variance to a slope, which turns about the term's mean."""
+    key.scales.walked = 1
     clear(work.gain, WEIGHTS + term)
     work.gain[WEIGHTS] = -key.term_mean[term]
     work.gain[WEIGHTS + term] = 1.0

@@ -35,7 +35,8 @@ class Forecast(NamedTuple):
 def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
     """Predict `elapsed` seconds after the last reference. Without times, that is one step of an hour."""
     gap = (HOUR if math.isnan(elapsed) else elapsed) + key.scales.unlearned
-    point, step = filter.load(model, key, work), filter.transition(model, key, abs(gap))
+    # References show nothing of what lasts less than the gap between them, so none of it is counted on.
+    point, step = filter.load(model, key, work), filter.transition(model, key, abs(gap), key.scales.cadence)
     mean, uncertainty, leverage = filter.look_ahead(model, key, work, step)
     mean += step.fast_kept * key.scales.leftover
     white, slow = filter.white_variance(model, key), filter.slow_exposure(work)
@@ -45,10 +46,10 @@ def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
     )
     if key.scales.noise == 0:
         noise = scatter = 0.0
-    drift = step.walk * point.exposure
+    drift = (step.walk + key.scales.pending_walk) * point.exposure
     if key.history.learned == 0 and math.isnan(model.drift_rate):
         # With no references there are no standard units to walk in, so the whole uncertainty grows.
-        drift = step.walk * (scatter + uncertainty)
+        drift = step.walk * (scatter + uncertainty / (1 + key.scales.aged))
     variance = uncertainty + noise + slow * step.slow_added + drift
     return Forecast(point, gap, step, mean, variance, noise, drift, leverage, scatter, step.fast_kept**2)
 
@@ -82,12 +83,13 @@ def allowance(model: Model, key: Key, gap: float) -> float:
     """What the interval allows for over a gap, beyond the walk that the filter follows.
 
     Correlated residuals come of conditions that the calibration did not cover, which the seasons go on
-    changing. And a drift that has kept to one direction, more than a walk would, may keep to it.
+    changing. A drift that has kept to one direction, more than a walk would, may keep to it. And tares or
+    spot checks that have found the offset moved will do so again.
     """
     scales, persistent, unwatched = key.scales, filter.persistence(key), filter.unwatched(key, gap)
     if not math.isnan(model.drift_rate):
         return 0.0
-    variance, gain = 0.0, filter.shown_gain(model, key)
+    variance, gain = scales.pause_drift * gap / filter.unit(key), filter.shown_gain(model, key)
     if persistent > 0 and unwatched > 0:
         signal = (scales.target_variance / (model.few * scales.noise)) ** (persistent / 2)
         variance += 2 * model.walk_rate * persistent * signal * unwatched / math.sqrt(1 + gap / model.season)
@@ -103,4 +105,6 @@ def is_extrapolating(model: Model, key: Key, expected: Forecast) -> bool:
     """Whether a feature is half its range outside that range, or the terms are in a new combination."""
     settled = key.history.learned >= model.window and key.scales.leverage > 0
     unusual = settled and expected.leverage > model.memory / model.evidence * key.scales.leverage
-    return bool(expected.point.outside or unusual)
+    # The few references that an adopted curve has had do not tell the range over which it holds.
+    ranged = settled or not key.history.adopted or key.dispute.visiting
+    return bool((expected.point.outside and ranged) or unusual)

@@ -2,8 +2,7 @@
 
 import math
 
-from streamer.model.adaptive import disputes, stuck
-from streamer.model.adaptive.constants import HOUR
+from streamer.model.adaptive import disputes, filter, stuck
 from streamer.model.adaptive.forecast import Forecast, allowance, dof_of, is_extrapolating, scale_of
 from streamer.model.compiled import helper
 from streamer.model.layout import Key, Model, Work
@@ -35,12 +34,20 @@ def publish(
     """Equation (5): the mean, correction, squared scale, the model's share of that, dof and status."""
     history, point = key.history, expected.point
     scale, dof = scale_of(key, expected), dof_of(model, key)
-    mean, drift = expected.mean, (expected.drift + allowance(model, key, abs(expected.gap)) * point.exposure) * scale
+    mean, drift = (
+        expected.mean,
+        (expected.drift + allowance(model, key, abs(expected.gap)) * point.exposure) * scale,
+    )
     variance = (expected.variance - expected.drift) * scale + drift + point.doubt
     variance += point.unseen * key.scales.target_variance
-    if key.dispute.sensor_blamed:
+    # Just after a reference, a reading far beyond all that was learned is as likely wild as y has persisted.
+    discounted = expected.step.fast_kept * point.excess
+    mean, variance = mean - discounted, variance + discounted * discounted
+    recovered = disputes.is_dead(model, key) and disputes.has_moved(model, key, expected)
+    if key.dispute.sensor_blamed and not recovered:
         # While the sensor is at fault, y is best told by its own last value, for as long as that is recent.
-        kept = expected.step.fast_kept ** ((expected.gap - key.scales.unlearned) / expected.gap if expected.gap > key.scales.unlearned > 0 else 1.0)
+        since = max(expected.gap - key.scales.unlearned, key.scales.cadence)
+        kept = filter.persistence(key) ** (since / key.scales.cadence) if key.scales.cadence > 0 else 0.0
         mean += kept * (history.last_reference - history.target_centre - mean)
     if history.frozen:
         mean, variance = point.polynomial, variance + (mean - point.polynomial) ** 2
@@ -51,6 +58,8 @@ def publish(
         status, variance = STUCK, variance + 2 * key.scales.target_variance
     elif disputes.is_disputed(model, key):
         status, variance = DISPUTED, variance + key.dispute.mismatch
+    elif key.dispute.failed_checks > 1:
+        status = DISPUTED
     elif math.isnan(model.tolerance) and drift > (model.evidence - 1) * fresh:
         status = STALE
     elif is_extrapolating(model, key, expected):

@@ -10,13 +10,15 @@ from streamer.model.basis import Period, Reference, mean_basis, widen_ranges
 from streamer.model.clock import LARGE_JUMP
 from streamer.model.compiled import dot, helper, inlined
 from streamer.model.layout import Key, Model, Work
-from streamer.model.results import CHANGED, DISPUTED, OK, OUTLIER, TARE
+from streamer.model.results import CALIBRATION, CHANGED, DISPUTED, OK, OUTLIER, TARE
 
 
 @helper
 def check(model: Model, key: Key, expected: Forecast, reference: Reference) -> int:
-    """The status of a reference that is only scored."""
-    return OUTLIER if disputes.contradicts(model, key, expected, reference) else OK
+    """The status of a reference that is only scored: a check, or any reference of a frozen key."""
+    contradicted = disputes.contradicts(model, key, expected, reference)
+    key.dispute.failed_checks = contradicted * (key.dispute.failed_checks + 1)
+    return OUTLIER if contradicted else OK
 
 
 @helper
@@ -36,8 +38,7 @@ def _prepare(
 ) -> Forecast:
     """The forecast to learn by, where that is not the one that was published."""
     history, gap = key.history, expected.gap
-    if history.frozen:
-        return expected
+    widens = reference.kind == CALIBRATION or (history.learned < model.window and reference.kind != TARE)
     if _overload_ends(model, key, work):
         learning.start(model, key, work, fresh, True)
         key.dispute.held, key.dispute.suspects, key.dispute.founding = 0, 0, 1
@@ -48,9 +49,9 @@ def _prepare(
     elif abs(gap) > LARGE_JUMP / 1000:
         # A jump of years may be a wrong clock, so it makes a change likely, but does not age the curve.
         gap = key.scales.cadence
-    elif not (expected.point.outside and (history.learned < model.window or reference.kind)):
+    elif not (expected.point.outside and widens):
         return expected
-    if history.learned < model.window or reference.kind:
+    if widens:
         widen_ranges(model, key, work.x)
     return learning.forecast_again(model, key, work, gap)
 
@@ -58,17 +59,17 @@ def _prepare(
 @inlined
 def _reconsider(model: Model, key: Key, work: Work, fresh: Key, contradicted: bool) -> tuple[int, bool]:
     """Try the other hypotheses, if it is time to. Returns the status, and whether the curve was replaced."""
-    dispute, learning_on = key.dispute, not key.history.frozen
+    dispute, alive = key.dispute, not disputes.is_dead(model, key)
     challenged = dispute.contradictions > 0 and dispute.suspects > 2 and disputes.change_odds(model, key) > 1
     # Nothing contradicts a curve that explains nothing, so it is put on trial with each full window.
     on_trial = dispute.contradictions == 0 and dispute.suspects == model.window < dispute.held
-    if learning_on and (challenged or (on_trial and disputes.is_poor(model, key))) and challenge(model, key, work, fresh):
+    if alive and (challenged or (on_trial and disputes.is_poor(key))) and challenge(model, key, work, fresh):
         disputes.settle(key)
         dispute.suspects = dispute.founding = dispute.paused = 0
         return CHANGED, True
     spare = dispute.held - model.terms
     due = contradicted or 2 <= spare <= model.evidence or spare == model.few
-    if learning_on and dispute.founding and due and dispute.contradictions <= 2 and review(model, key, work, fresh):
+    if dispute.founding and due and dispute.contradictions <= 2 and review(model, key, work, fresh):
         if not key.window_learned[window.place_of(model, key, 0)]:
             return OUTLIER, True
         disputes.settle(key)
@@ -89,31 +90,46 @@ def take(
     contradicted = disputes.contradicts(model, key, expected, reference)
     stuck.note_rest(model, key, reference.y, contradicted)
 
-    trusted, judged = visits.is_trusted(model, key, reference.kind), False
+    trusted, judged = visits.is_trusted(model, key, expected, reference.kind), False
+    measures_drift = reference.kind == TARE or not (trusted or contradicted or behind > 0)
+    if measures_drift and disputes.is_pause(model, key, gap) and (scales.dof > 0 or history.adopted):
+        expected = visits.end_pause(model, key, work, expected, reference)
     if trusted:
         disputes.settle(key)
-        dispute.founding = dispute.suspects = 0
+        dispute.suspects = 0
         # A curve without an intercept has no offset for a tare to move.
         believed = model.intercept or reference.kind != TARE
         if believed:
             expected = visits.make_room(model, key, work, expected, reference, contradicted)
+        if reference.kind == CALIBRATION:
+            key.window_learned[window.hold(model, key, work, reference)] = 1.0
+            judged, contradicted = True, False
     elif stuck.is_stuck(model, key, scales.main, work.x[scales.main], history.target_centre + expected.mean):
         disputes.settle(key)
         believed = False
     else:
         disputes.add_suspect(model, key, abs(published.gap), contradicted)
         place = window.hold(model, key, work, reference)
+        sensor_moved = disputes.note_movement(model, key, expected, reference.y)
         if contradicted or dispute.contradictions > 0:
-            disputes.weigh(model, key, work, expected, reference.y, contradicted)
-        believed, judged = not (contradicted or dispute.deadlocked or history.frozen), True
-        key.window_learned[place], dispute.visiting = believed, 0
-        dispute.founding &= dispute.held <= model.window
+            disputes.weigh(model, key, expected, reference.y, contradicted, sensor_moved)
+        believed, judged = not (contradicted or dispute.deadlocked), True
+        key.window_learned[place] = believed
+        if dispute.visiting and reference.kind != CALIBRATION:
+            dispute.founding = dispute.visiting = 0
+    dispute.founding &= dispute.held <= model.window
 
     late = behind > 0 and not trusted
     if believed:
         y, freed = reference.y - history.target_centre, trusted and history.has_curve
-        learning.assimilate(model, key, work, expected, y, reference.variance, late, freed)
+        if freed and reference.kind == TARE:
+            learning.tare(model, key, work, expected, y, reference.variance)
+        else:
+            learning.assimilate(model, key, work, expected, y, reference.variance, late, freed)
+        dispute.failed_checks = 0
     verdict, replaced = _reconsider(model, key, work, fresh, contradicted) if judged else (OK, False)
+    if verdict == OUTLIER and not contradicted:
+        disputes.weigh(model, key, expected, reference.y, True, False)
     scales.unlearned = 0.0 if replaced or (believed and not late) else gap + (behind if behind > 0 else 0.0)
     # It takes numbers a hundred orders of magnitude apart, and then nothing learned is of any use.
     if not dot(key.mean, key.mean, model.states) * 0 + scales.noise + scales.target_variance < math.inf:

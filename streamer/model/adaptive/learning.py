@@ -2,7 +2,7 @@
 
 import math
 
-from streamer.model.adaptive import factor, filter, scales, window
+from streamer.model.adaptive import factor, filter, scales, shrinkage, window
 from streamer.model.adaptive.constants import HOUR
 from streamer.model.adaptive.forecast import Forecast, forecast, scale_of
 from streamer.model.basis import expand, widen_ranges
@@ -22,6 +22,7 @@ def _forget(model: Model, key: Key, gap: float) -> None:
 
     It counts as at least one usual gap for each term, since fewer references could not tell the curve.
     """
+    key.scales.walked = 1
     half_life = model.half_life * (HOUR if math.isnan(key.reference_clock.time) else 1.0)
     ratio = 2.0 ** min(gap / max(half_life, model.terms * key.scales.cadence), 2 * model.few)
     for term in range(model.terms):
@@ -37,11 +38,16 @@ def pass_time(model: Model, key: Key, work: Work, expected: Forecast) -> None:
     gap, walk = abs(expected.gap), expected.step.walk
     filter.advance(model, key, work, expected.step)
     if key.history.learned == 0 and math.isnan(model.drift_rate):
-        factor.scale(key.factor, WEIGHTS, WEIGHTS + model.terms, 1 + walk)
+        factor.scale(key.factor, WEIGHTS, WEIGHTS + model.terms, 1 + walk / (1 + key.scales.aged))
+        key.scales.aged += walk
     if model.half_life > 0:
         _forget(model, key, gap)
-    elif walk > 0 and key.history.has_curve:
-        filter.wander(model, key, work, walk)
+    elif key.history.has_curve:
+        # The walk costs a rank-one update for each term, so it is saved up until it is large enough to matter.
+        key.scales.pending_walk += walk
+        if key.scales.pending_walk * scales.long_memory(model) > 1:
+            filter.wander(model, key, work, key.scales.pending_walk)
+            key.scales.pending_walk = 0.0
 
 
 @subroutine
@@ -77,6 +83,9 @@ def assimilate(
     if not late:
         key.scales.leftover = (y - dot(key.mean, loadings, model.states)) * surplus / (noise + surplus)
     informative = variance < (model.few * (expected.scatter + noise) if freed else math.sqrt(model.diffuse))
+    # An exact repeat, as of an empty scale or a dark night, shows a quantity at rest and not its noise.
+    repeat = y == key.scales.last_target and work.x[key.scales.main] == key.last_x[key.scales.main]
+    informative &= not (repeat and key.scales.dof >= model.few)
     if not late:
         scales.learn_smoothness(model, key, y, abs(expected.gap))
     scales.learn_units(model, key, work, y)
@@ -87,11 +96,16 @@ def assimilate(
     else:
         scales.assume_noise(model, key)
     history.has_curve |= informative or history.learned >= model.terms
-    # The prior is renewed each time that the references double, until the units have settled.
-    spare = history.learned - model.terms
-    renewed = spare <= model.few or spare & (spare - 1) == 0
-    if renewed and spare >= model.evidence and not model.has_prior:
-        scales.shrink(model, key, work)
+    if shrinkage.is_due(model, key):
+        shrinkage.renew(model, key, work)
+
+
+@subroutine
+def tare(model: Model, key: Key, work: Work, expected: Forecast, y: float, stated: float) -> None:
+    """Learn a reference for which the offset alone was freed. It tells nothing of the units or the noise."""
+    noise = expected.scatter + scales.own_noise(model, key, stated)
+    filter.observe(model, key, work, work.loadings, y, noise)
+    key.scales.leftover = 0.0
 
 
 @subroutine
@@ -111,8 +125,10 @@ def start(model: Model, key: Key, work: Work, fresh: Key, with_prior: bool) -> N
     own.dof = fresh.scales.dof
     own.growth = own.correlation = own.fast_lifetime = own.last_residual = own.error_trace = 0.0
     own.oversampling = 1.0
-    own.leftover = own.target_step = own.tail = own.recent_error = own.drift_gain = own.trend = own.leverage = own.target_mean = own.target_variance = 0.0
-    key.history.learned = 0
+    own.pending_walk = own.leftover = own.target_step = own.tail = own.recent_error = own.drift_gain = (
+        own.trend
+    ) = own.leverage = own.target_mean = own.target_variance = 0.0
+    own.walked = key.history.learned = 0
     key.history.adopted = with_prior and model.has_prior
 
 

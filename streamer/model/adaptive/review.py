@@ -40,19 +40,23 @@ def _relief(model: Model, work: Work, one: int, other: int) -> float:
 
 
 @subroutine
-def _worst(model: Model, key: Key, work: Work, count: int, in_pairs: bool) -> tuple[int, float]:
+def _worst(model: Model, key: Key, work: Work, count: int, misfit: float, pairs: bool) -> tuple[int, float]:
     """The age of the reference that fits worst, and the most that leaving out any other would relieve.
 
-    Two wild references can hide each other, so they are first looked for `in_pairs`.
+    Two wild references can hide each other, so one of a pair is taken if that leaves far less misfit.
     """
     _solve_each(model, key, work, count)
     worst, most = -1, 0.0
-    for one in range(count):
-        for other in range(0 if in_pairs else one, one + 1):
-            relief = _relief(model, work, one, other)
-            if relief > most:
-                most = relief
-                worst = one if _relief(model, work, one, one) >= _relief(model, work, other, other) else other
+    for age in range(count):
+        relief = _relief(model, work, age, age)
+        if relief > most:
+            worst, most = age, relief
+    left = (misfit - most) / model.few**2
+    for one in range(count if pairs and left > misfit / math.sqrt(model.diffuse) else 0):
+        for other in range(one):
+            remaining = misfit - _relief(model, work, one, other)
+            if remaining < left:
+                worst, left = one, remaining
     runner_up = 0.0
     for age in range(count):
         runner_up = max(runner_up, 0.0 if age == worst else _relief(model, work, age, age))
@@ -69,16 +73,19 @@ def review(model: Model, key: Key, work: Work, fresh: Key) -> bool:
     window.keep_all(work, count)
     misfit, dof, _ = window.fit_freely(model, key, work, count)
     first = second = -1
-    wild = 0
+    # Declared points are doubted only on far better evidence.
+    wild, limit = 0, model.surprise_limit * (2 if key.dispute.visiting else 1)
     for tried in range(1, 3):
-        worst, runner_up = _worst(model, key, work, count, tried == 1 and dof > 3) if dof > tried else (-1, 0.0)
+        worst, runner_up = (
+            _worst(model, key, work, count, misfit, tried == 1 and dof > 3) if dof > tried else (-1, 0.0)
+        )
         if worst < 0:
             break
         first, second = (worst, -1) if tried == 1 else (first, worst)
         work.kept[worst] = 0.0
         remaining, dof, spread = window.fit_freely(model, key, work, count)
         least = max(remaining, dof * key.scales.noise_floor, model.memory * spread / model.diffuse, NOTHING)
-        if surprise(dof * (misfit / least - 1), dof) > model.surprise_limit and spread > 0:
+        if surprise(dof * (misfit / least - 1), dof) > limit and spread > 0:
             if misfit - runner_up > model.evidence * least + misfit / math.sqrt(model.diffuse):
                 wild = tried
             elif tried == 1:

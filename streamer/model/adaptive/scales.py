@@ -6,7 +6,7 @@ from streamer.model.adaptive import factor, filter
 from streamer.model.adaptive.filter import NOTHING
 from streamer.model.adaptive.forecast import Forecast
 from streamer.model.basis import widen_ranges
-from streamer.model.compiled import clear, clip, helper, subroutine
+from streamer.model.compiled import clip, helper, subroutine
 from streamer.model.layout import WEIGHTS, Key, Model, Work
 
 _MEAN_ABSOLUTE_GAUSSIAN = math.sqrt(2 / math.pi)
@@ -125,7 +125,9 @@ def learn_noise(model: Model, key: Key, expected: Forecast, y: float, variance: 
     scales.noise = max(scales.noise + lasting_rate * (residual - scales.noise), least)
     if scales.correlation > 0:
         scales.step_noise = max(scales.step_noise + nearness * rate * (error - scales.step_noise), least)
-        scales.burst_noise = max(scales.burst_noise + nearness / model.few * (error - scales.burst_noise), least)
+        scales.burst_noise = max(
+            scales.burst_noise + nearness / model.few * (error - scales.burst_noise), least
+        )
     else:
         _replace_noise(key, scales.noise)
 
@@ -181,33 +183,3 @@ def learn_dynamics(model: Model, key: Key, expected: Forecast, y: float, error: 
     scales.growth = clip(scales.growth + caution * miss, 0.0, 1.0)
     usual = scales.leverage or expected.leverage
     scales.leverage = usual + rate * (min(expected.leverage, model.memory * usual) - usual)
-
-
-@subroutine
-def shrink(model: Model, key: Key, work: Work) -> None:
-    """Bring each slope's prior (7) up to date with the units, as they are now known.
-
-    The prior is an observation that the weight is zero, and this one has the precision that it lacks.
-    """
-    scales, lacking = key.scales, work.spare
-    # What the curve explains beyond the sum of what its terms do alone comes of terms that matter only
-    # together, as two electrodes do. Any term may be among those.
-    joint = scales.target_variance - scales.noise
-    for term in range(model.intercept, model.terms):
-        joint -= key.term_covariance[term] ** 2 * filter.term_precision(model, key, term)
-    for term in range(model.intercept, model.terms):
-        state, precision = WEIGHTS + term, filter.term_precision(model, key, term)
-        variance = (model.irrelevance * scales.target_variance + model.evidence * max(joint, 0.0)) * precision
-        variance += (key.term_covariance[term] * precision) ** 2
-        chance = model.evidence * scales.noise * factor.variance_of(key.factor, model.states, state)
-        variance += max(key.mean[state] ** 2 - chance, 0.0)
-        lacking[term] = scales.noise / variance - key.shrinkage[term] if variance > NOTHING else 0.0
-    for term in range(model.intercept, model.terms):
-        # A prior is loosened by an observation of negative precision, short of all that the weight has.
-        variance = factor.variance_of(key.factor, model.states, WEIGHTS + term)
-        precision = max(lacking[term], (1 / model.few - 1) / (variance + NOTHING))
-        if abs(precision) > NOTHING:
-            clear(work.decayed, model.states)
-            work.decayed[WEIGHTS + term] = 1.0
-            filter.observe(model, key, work, work.decayed, 0.0, 1 / precision)
-            key.shrinkage[term] += precision

@@ -19,7 +19,9 @@ def is_stuck(model: Model, key: Key, feature: int, value: float, predicted: floa
     Unless references say otherwise, it may rest at the very limit of its learned range, as a saturated
     hygrometer does, or near a limit where there is nothing to measure, as an empty scale does.
     """
-    if value != key.last_x[feature] or key.run[feature] < _longest_sound_run(model, key, feature):
+    refuted = key.last.rest == REFUTED and feature == key.scales.main
+    limit = _longest_sound_run(model, key, feature) / (2 if refuted else 1)
+    if value != key.last_x[feature] or key.run[feature] < limit:
         return False
     if key.last.moves < model.evidence * model.few or key.last.rest == VOUCHED:
         return False
@@ -27,7 +29,7 @@ def is_stuck(model: Model, key: Key, feature: int, value: float, predicted: floa
     from_limit = min(abs(value - low), abs(value - high))
     idle = predicted**2 <= (model.few * model.assumed_error) ** 2 * key.scales.target_variance
     may_rest = from_limit <= idle * model.assumed_error * (high - low)
-    return bool(not may_rest or (key.last.rest == REFUTED and feature == key.scales.main))
+    return bool(refuted or not may_rest)
 
 
 @helper
@@ -60,7 +62,9 @@ def note_rest(model: Model, key: Key, y: float, contradicted: bool) -> None:
     """References vouch for a resting sensor for as long as they agree with it and stay where they were."""
     if key.run[key.scales.main] == 0:
         key.dispute.resting_y = y
-    elif contradicted or (y - key.dispute.resting_y) ** 2 > model.evidence * model.few * key.scales.step_noise:
+    elif (
+        contradicted or (y - key.dispute.resting_y) ** 2 > model.evidence * model.few * key.scales.step_noise
+    ):
         key.last.rest = REFUTED
     elif key.last.rest == UNTESTED and 2 * key.run[key.scales.main] > model.few:
         key.last.rest = VOUCHED

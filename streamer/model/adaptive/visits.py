@@ -1,6 +1,9 @@
 """References that are trusted: calibration points, tares, and the first after a curve was adopted."""
 
+import math
+
 from streamer.model.adaptive import factor, filter, learning, scales
+from streamer.model.adaptive.filter import NOTHING
 from streamer.model.adaptive.forecast import Forecast
 from streamer.model.basis import Reference
 from streamer.model.compiled import helper, subroutine
@@ -9,18 +12,49 @@ from streamer.model.results import CALIBRATION, TARE
 
 
 @helper
-def is_trusted(model: Model, key: Key, kind: int) -> bool:
-    history = key.history
-    newly_adopted = history.adopted and history.learned < model.window and not model.has_prior
-    return bool((kind in (CALIBRATION, TARE) or newly_adopted) and not history.frozen)
+def is_trusted(model: Model, key: Key, expected: Forecast, kind: int) -> bool:
+    """A visit's points are not doubted for disagreeing with the old curve, but may be for disagreeing with
+    the visit's own, once that rests on enough of them."""
+    history, dispute = key.history, key.dispute
+    if kind == CALIBRATION:
+        established = (
+            dispute.held >= model.terms + 2 and expected.leverage < expected.scatter * model.evidence
+        )
+        return not (established and dispute.visiting and abs(expected.gap) < model.visit_gap)
+    return bool(kind == TARE or (history.adopted and history.learned < model.window and not model.has_prior))
+
+
+@subroutine
+def end_pause(model: Model, key: Key, work: Work, expected: Forecast, reference: Reference) -> Forecast:
+    """Learn from how far a tare or a spot check finds the offset moved. Returns the new forecast.
+
+    One such move may be an accident, so the rate is the geometric mean of two in a row.
+    """
+    scales, unit = key.scales, filter.unit(key)
+    squared = (reference.y - key.history.target_centre - expected.mean) ** 2
+    excess = max(squared - model.evidence * (expected.variance * unit + reference.variance), 0.0)
+    rate = excess / abs(expected.gap)
+    scales.pause_drift += (
+        2 * math.sqrt(rate) * math.sqrt(scales.last_pause_drift) - scales.pause_drift
+    ) / model.evidence
+    scales.last_pause_drift = rate
+    # Where residuals are independent, only drift explains a large one.
+    drifted = excess * max(1 - 2 * filter.persistence(key), 0.0)
+    if drifted == 0 or reference.kind == TARE:
+        return expected
+    filter.free_offset(model, key, work, min(drifted / unit, model.diffuse))
+    return learning.forecast_again(model, key, work, expected.gap)
 
 
 @helper
-def _free_slopes(model: Model, key: Key, work: Work) -> None:
+def _free_slopes(model: Model, key: Key, work: Work, squared: float) -> None:
+    """By a share that grows with the first point's error and with the noise, up to that between units."""
+    unit = filter.unit(key)
+    shown = (squared / model.few + model.memory * unit) / (key.scales.target_variance + NOTHING)
+    share = min(model.assumed_error**2 + shown, model.unit_spread**2)
     for term in range(model.intercept, model.terms):
         if factor.column(key.factor, WEIGHTS + term)[WEIGHTS + term] > 0:
-            variance = (model.unit_spread * key.mean[WEIGHTS + term]) ** 2 / filter.unit(key)
-            filter.free_slope(model, key, work, term, variance)
+            filter.free_slope(model, key, work, term, share * key.mean[WEIGHTS + term] ** 2 / unit)
 
 
 @subroutine
@@ -42,12 +76,15 @@ def make_room(
         learning.pass_time(model, key, work, expected)
         filter.free_offset(model, key, work, min(model.memory * surplus, model.diffuse))
         if opens:
-            _free_slopes(model, key, work)
+            _free_slopes(model, key, work, squared)
         gap = 0.0
     elif contradicted and expected.leverage > expected.scatter:
         # The slopes have moved by more than was allowed for.
         ratio = min(surplus / expected.variance, model.diffuse)
         factor.scale(key.factor, WEIGHTS + model.intercept, WEIGHTS + model.terms, ratio)
+    if opens and history.has_curve:
+        dispute.held, dispute.founding = 0, 1
+    dispute.founding &= reference.kind == CALIBRATION
     if not tare:
         dispute.visiting, history.borrowed = opens or visiting, 0
     return learning.forecast_again(model, key, work, gap)

@@ -5,7 +5,7 @@ import math
 from streamer.model.adaptive import filter
 from streamer.model.adaptive.filter import NOTHING
 from streamer.model.basis import Reference, expand
-from streamer.model.cholesky import line, rotate, substitute
+from streamer.model.cholesky import line, rotate
 from streamer.model.compiled import at, clear, copy, dot, helper, subroutine
 from streamer.model.layout import WEIGHTS, Key, Model, Work, packed_size
 

@@ -144,7 +144,7 @@ def describer() -> Any:
 
             # σ² already holds the least variance that a reference has stated, unless it was given.
             beyond = stated[event] - (own.noise_floor if math.isnan(model.noise_variance) else 0.0)
-            white = point.loudness * (filter.white_variance(model, key) + own.oversampling - 1)
+            white = point.loudness * filter.white_variance(model, key)
             system.noise[event] = white + (beyond / unit if beyond > 0 else 0.0)
 
             since, until = timing.since[event], timing.until[event]
