@@ -109,9 +109,8 @@ DISPUTE = _group(
     exposure=0.0,  # the gap before the first suspect, in which the sensor may have changed
     paused=0,  # that gap was a pause
     resting_y=math.nan,  # the last reference before the main feature came to rest
-    still_signal=math.nan,  # the value of the slopes when the sensor last moved
-    still_y=math.nan,  # y then, or at its last leap
-    leaps=0.0,  # of y, since then
+    still_y=math.nan,  # y when the sensor last moved, or at its last leap since
+    leaps=0.0,  # of y, since the sensor last moved
     mismatch=0.0,  # the squared residual of recent contradictions
     sensor_blamed=0,  # the contradictions began with a leap of the curve, and not of y
     deadlocked=0,  # neither the curve nor a challenger explains the references
@@ -152,6 +151,8 @@ class Key(NamedTuple):
     """With y."""
     shrinkage: Annotated[Cells, "moments", 0.0]
     """The precision of the prior that each weight has been given so far."""
+    still_x: Annotated[Cells, "watched", math.nan]
+    """The features when the sensor last moved."""
     window_x: Annotated[Cells, "window_x", 0.0]
     window_y: Annotated[Cells, "window", 0.0]
     window_variance: Annotated[Cells, "window", 0.0]

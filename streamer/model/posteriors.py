@@ -151,7 +151,7 @@ class Posteriors:
     def _command(self, slots: ArrayLike, rows: Rows, reason: str, time: ArrayLike) -> Records:
         audit = rows["audit"]
         audit["id"] += 1
-        # A command that replaces the curve comes just after all else, so that a rollback can name the time before.
+        # A command that replaces the curve comes just after all else, so a rollback can go before it.
         latest = np.fmax(_now(self.read(slots), math.nan), audit["time"]) + (reason not in ("freeze", "thaw"))
         audit["time"], audit["reason"] = np.where(np.isnan(time), latest, time), REASONS.index(reason)
         audit["learned"] = rows["history"]["learned"]

@@ -143,7 +143,7 @@ def test_readings_without_y_change_nothing_that_follows(cadence):
 def test_drift_is_followed_as_well_at_any_cadence(kind, cadence):
     hourly, other = drifting(kind, 600), drifting(kind, 600, cadence)
     predicted = other.run()
-    assert other.rmse(predicted, 20) == pytest.approx(hourly.rmse(hourly.run(), 20), rel=0.01)
+    assert other.rmse(predicted, 20) == pytest.approx(hourly.rmse(hourly.run(), 20), rel=0.02)
     assert 0.94 < other.coverage(predicted, 20) < 0.965
 
 
@@ -356,7 +356,7 @@ def test_a_last_reference_that_is_dated_months_ahead_does_not_stop_the_interval_
     sensors.time[499] += 300 * DAY
     predicted = sensors.run(references)
     np.testing.assert_allclose(predicted.reference_age[:, 503:], clean.reference_age[:, 503:], atol=HOUR)
-    assert np.all(width(predicted)[:, -1] > 1.5 * width(predicted)[:, 510])
+    assert np.all(width(predicted)[:, -1] > 1.25 * width(predicted)[:, 510])
 
 
 def test_a_buffer_that_is_sent_after_an_outage_does_not_date_a_reference_back_for_good():

@@ -106,7 +106,8 @@ def test_pools_a_day_behind_the_readings_teach_the_same_as_prompt_ones():
         pooled(behind, ends[[hour]], pools[[hour]], y[[hour]])
         reading = behind.step([0, 0], [ends[hour] + 24 * HOUR] * 2, [[10], [10]], [np.nan] * 2)
         statuses.append([STATUSES[status] for status in reading.status])
-    assert behind.posterior(0).as_dict() == prompt.posterior(0).as_dict()
+    for name in ("mean", "factor", "scales"):
+        assert behind.read([0])[name].tobytes() == prompt.read([0])[name].tobytes()
     assert reading.reference_age[0] == 24 * 3600
     assert statuses[199:202] == [["ok", "ok"], ["outlier", "ok"], ["ok", "ok"]]
 

@@ -68,7 +68,7 @@ def challenge(model: Model, key: Key, work: Work, fresh: Key) -> bool:
     misfit, dof, _ = window.fit_freely(model, key, work, count)
     noise, rival = misfit / max(dof, 1), spread if contradicted else min(spread, scales.step_noise)
     # Residuals that are correlated are easily fitted over a short stretch.
-    proof = model.surprise_limit * (1 + model.evidence * filter.persistence(key))
+    proof = model.surprise_limit * (1 + model.few * filter.persistence(key) ** 2)
     replaced = _proves(rival, noise, dof, proof) and (full or noise < tolerated)
     noisier = contradicted and full and shifted < spread / model.evidence
     if replaced or noisier:

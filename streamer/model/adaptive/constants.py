@@ -12,7 +12,7 @@ class Constants(NamedTuple):
 
     white_share: float = 0.1
     """The variance that no two references have in common, at a correlation of zero."""
-    slow_share: float = 0.25
+    slow_share: float = 0.2
     """The variance of the offset that lasts days, and of the gain that does, at a correlation of one."""
     slow_lifetime: float = 60 * HOUR
     bend_share: float = 0.15
@@ -27,7 +27,7 @@ class Constants(NamedTuple):
     """The step by which errors that keep their sign raise the learned rate of drift."""
     irrelevance: float = 0.01
     """The prior variance, in standard units, of the slope of a term that does not correlate with y."""
-    sampling_time: float = HOUR / 6
+    sampling_time: float = HOUR / 2
     """References of a smooth y that lie within this time of each other count as one."""
     tail_weight: float = 300.0
     """How much more a sensor is allowed whose errors have come in heavy bursts."""

@@ -4,8 +4,8 @@ from streamer.model.adaptive import filter, window
 from streamer.model.adaptive.forecast import Forecast, dof_of, scale_of, surprise
 from streamer.model.adaptive.scales import cautious_rate
 from streamer.model.basis import Reference
-from streamer.model.compiled import helper, subroutine
-from streamer.model.layout import WEIGHTS, Key, Model
+from streamer.model.compiled import copy, helper, subroutine
+from streamer.model.layout import WEIGHTS, Key, Model, Work
 
 
 @helper
@@ -88,30 +88,40 @@ def is_dead(model: Model, key: Key) -> bool:
 
 
 @helper
-def _signal(model: Model, key: Key, expected: Forecast) -> float:
-    return float(expected.point.polynomial - model.intercept * key.mean[WEIGHTS])
+def has_moved(model: Model, key: Key, work: Work) -> bool:
+    """Whether the main feature, or the curve, has moved by a fair share of its spread since it last did."""
+    main, signal = key.scales.main, 0.0
+    for feature in range(model.features):
+        signal += key.mean[WEIGHTS + model.intercept + feature] * (work.x[feature] - key.still_x[feature])
+    still = (model.evidence * (work.x[main] - key.still_x[main])) ** 2 <= key.term_variance[
+        model.intercept + main
+    ]
+    return not (still and (model.evidence * signal) ** 2 <= key.scales.target_variance)
 
 
 @helper
-def has_moved(model: Model, key: Key, expected: Forecast) -> bool:
-    """Whether the sensor has moved by a fair share of its spread since it last did."""
-    distance = _signal(model, key, expected) - key.dispute.still_signal
-    return not (model.evidence * distance) ** 2 < key.scales.target_variance
+def doubt_drift(key: Key) -> None:
+    """What looked like drift just before a fault was found was the fault."""
+    key.scales.drift_gain = key.scales.recent_error = key.scales.error_trace = key.scales.trend = 0.0
 
 
 @helper
-def note_movement(model: Model, key: Key, expected: Forecast, y: float) -> bool:
+def note_movement(model: Model, key: Key, work: Work, y: float) -> bool:
     """Count the leaps of y since the sensor last moved, and say whether it just has."""
     dispute, scales = key.dispute, key.scales
-    moved = has_moved(model, key, expected)
+    moved = has_moved(model, key, work)
     leap = (y - dispute.still_y) ** 2
     if moved or is_poor(key):
-        dispute.still_signal, dispute.still_y, dispute.leaps = _signal(model, key, expected), y, 0.0
+        # What a dead sensor gave tells nothing of the one that has taken its place.
+        dispute.suspects = 1 if is_dead(model, key) else dispute.suspects
+        dispute.still_y, dispute.leaps = y, 0.0
+        copy(work.x, key.still_x, model.features)
     elif leap > max(scales.target_variance / model.evidence, model.evidence**2 * scales.noise):
         dispute.still_y, dispute.leaps = y, min(dispute.leaps + 1, model.few)
     else:
         dispute.leaps *= 1 - 1 / (model.memory * scales.oversampling)
     if is_dead(model, key):
+        doubt_drift(key)
         dispute.deadlocked = dispute.sensor_blamed = 1
         dispute.contradictions, dispute.mismatch = model.few, max(dispute.mismatch, scales.target_variance)
     return moved

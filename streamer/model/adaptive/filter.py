@@ -84,7 +84,7 @@ def term_precision(model: Model, key: Key, term: int) -> float:
 
 @helper
 def bound(model: Model, key: Key, work: Work) -> bool:
-    """Write the nearest x that is within a range of the learned ranges, and say whether x is half a range out."""
+    """Write the nearest x within a range of the learned ranges, and say whether x is half a range out."""
     outside, levels = False, key.history.learned >= model.window or not key.history.adopted
     for feature in range(model.features):
         low, high, x = key.lows[feature], key.highs[feature], work.x[feature]

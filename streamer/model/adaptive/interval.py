@@ -43,7 +43,7 @@ def publish(
     # Just after a reference, a reading far beyond all that was learned is as likely wild as y has persisted.
     discounted = expected.step.fast_kept * point.excess
     mean, variance = mean - discounted, variance + discounted * discounted
-    recovered = disputes.is_dead(model, key) and disputes.has_moved(model, key, expected)
+    recovered = disputes.is_dead(model, key) and disputes.has_moved(model, key, work)
     if key.dispute.sensor_blamed and not recovered:
         # While the sensor is at fault, y is best told by its own last value, for as long as that is recent.
         since = max(expected.gap - key.scales.unlearned, key.scales.cadence)

@@ -106,11 +106,12 @@ def take(
             judged, contradicted = True, False
     elif stuck.is_stuck(model, key, scales.main, work.x[scales.main], history.target_centre + expected.mean):
         disputes.settle(key)
+        disputes.doubt_drift(key)
         believed = False
     else:
         disputes.add_suspect(model, key, abs(published.gap), contradicted)
         place = window.hold(model, key, work, reference)
-        sensor_moved = disputes.note_movement(model, key, expected, reference.y)
+        sensor_moved = disputes.note_movement(model, key, work, reference.y)
         if contradicted or dispute.contradictions > 0:
             disputes.weigh(model, key, expected, reference.y, contradicted, sensor_moved)
         believed, judged = not (contradicted or dispute.deadlocked), True

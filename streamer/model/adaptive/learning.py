@@ -43,7 +43,7 @@ def pass_time(model: Model, key: Key, work: Work, expected: Forecast) -> None:
     if model.half_life > 0:
         _forget(model, key, gap)
     elif key.history.has_curve:
-        # The walk costs a rank-one update for each term, so it is saved up until it is large enough to matter.
+        # The walk costs a rank-one update for each term, so it is saved up until it matters.
         key.scales.pending_walk += walk
         if key.scales.pending_walk * scales.long_memory(model) > 1:
             filter.wander(model, key, work, key.scales.pending_walk)

@@ -52,7 +52,7 @@ def _worst(model: Model, key: Key, work: Work, count: int, misfit: float, pairs:
         if relief > most:
             worst, most = age, relief
     left = (misfit - most) / model.few**2
-    for one in range(count if pairs and left > misfit / math.sqrt(model.diffuse) else 0):
+    for one in range(count if pairs and misfit - most > misfit / model.few**2 else 0):
         for other in range(one):
             remaining = misfit - _relief(model, work, one, other)
             if remaining < left:

@@ -61,7 +61,8 @@ def learn_smoothness(model: Model, key: Key, y: float, gap: float) -> None:
     scales.last_target = y
     if learned >= model.window and scales.cadence > 0 and scales.target_step > 0:
         smoothness = max((scales.target_variance / scales.target_step) ** 2 - 1, 0.0)
-        scales.oversampling = 1 + min(smoothness, model.sampling_time / scales.cadence)
+        density = model.sampling_time / scales.cadence
+        scales.oversampling = 1 + min(smoothness, density * density / (1 + density))
 
 
 @helper

@@ -13,8 +13,8 @@ from streamer.model.results import CALIBRATION, TARE
 
 @helper
 def is_trusted(model: Model, key: Key, expected: Forecast, kind: int) -> bool:
-    """A visit's points are not doubted for disagreeing with the old curve, but may be for disagreeing with
-    the visit's own, once that rests on enough of them."""
+    """A visit's points are never doubted for disagreeing with the old curve. They may be for disagreeing
+    with the visit's own, once that rests on enough of them."""
     history, dispute = key.history, key.dispute
     if kind == CALIBRATION:
         established = (
