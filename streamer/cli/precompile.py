@@ -82,7 +82,7 @@ def _iso(seconds: int) -> str:
 
 
 def _write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> Path:
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
     return path
 
