@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace as replace_field
 from numpy.typing import NDArray
 
 from streamer.engine.checkpointer import Checkpointer
@@ -109,6 +110,7 @@ class Calibrator:
         self, slots: Integers, readings: Readings, observations: Observations | None, effects: Effects
     ) -> Predictions:
         events = self._events(slots, readings, observations)
+        self.record_migrated(events.touched, effects)
         self.checkpointer.note(events)
         self.changed.add(events.touched)
         return self._step(self.bank.step, slots, readings, observations, effects)
@@ -158,9 +160,8 @@ class Calibrator:
 
     def _wake(self, waiting: dict[str, Dormant], effects: Effects) -> None:
         if waiting:
-            self.posteriors.continue_records(
-                self.bank.find(list(waiting)), [each.last_id for each in waiting.values()]
-            )
+            slots = self.bank.find(list(waiting))
+            self.posteriors.continue_records(slots, *_last_records(list(waiting.values())))
         for reason in sorted({each.reason for each in waiting.values() if each.curve}):
             curves = [each.curve for each in waiting.values() if each.curve and each.reason == reason]
             self.adopt(curves, reason, effects)
@@ -179,20 +180,22 @@ class Calibrator:
     # Commands.
 
     def reset(self, key: str, effects: Effects) -> None:
-        last_id = self.dormant.get(key, Dormant()).last_id
+        dormant = replace_field(self.dormant.get(key, Dormant()), curve=None)
         if key in self.slots:
-            records = self.posteriors.reset([self.slots[key]], np.nan)
+            records = self.posteriors.reset(self._held([key], effects), np.nan)
             self._publish(records, effects)
-            last_id = int(records.id.max(initial=0))
+            dormant = Dormant(
+                int(records.id[0]), None if np.isnan(records.time[0]) else float(records.time[0])
+            )
         self.forget([key])
-        if last_id:
-            self.dormant.put(key, Dormant(last_id))
+        if dormant.last_id:
+            self.dormant.put(key, dormant)
 
     def freeze(self, keys: list[str], effects: Effects) -> None:
-        self._command(self._held(keys), self.bank.freeze, effects)
+        self._command(self._held(keys, effects), self.bank.freeze, effects)
 
     def thaw(self, keys: list[str], effects: Effects) -> None:
-        self._command(self._held(keys), self.bank.thaw, effects)
+        self._command(self._held(keys, effects), self.bank.thaw, effects)
 
     def adopt(self, curves: list[Curve], reason: str, effects: Effects, *, standby: bool = False) -> None:
         """With `standby`, the curve of a key that is not held here waits for the key's first reading."""
@@ -200,29 +203,45 @@ class Calibrator:
         if any(not curve.has_terms(len(self.spec.terms)) for curve in curves):
             raise ValueError(f"a curve must have the {len(self.spec.terms)} terms of the model")
         for key in [key for key in by_key if key not in self.slots]:
-            last_id = self.dormant.get(key, Dormant()).last_id
-            if standby:
-                self.dormant.put(key, Dormant(last_id, by_key.pop(key), reason))
-            elif key in self.dormant:
-                self.dormant.put(key, Dormant(last_id))
+            if standby or key in self.dormant:
+                curve = by_key.pop(key) if standby else None
+                self.dormant.put(key, replace_field(self.dormant.take(key), curve=curve, reason=reason))
         columns = _in_columns(list(by_key.values()), len(self.spec.terms))
         slots = self.admit(list(by_key), effects)
+        self.record_migrated(slots, effects)
         self._command(slots, lambda slots, time: self.bank.adopt(slots, columns, reason, time), effects)
 
-    def last_record_ids(self, keys: list[str]) -> Integers:
-        ids = np.array([self.dormant.get(key, Dormant()).last_id for key in keys], np.int64)
+    def last_records(self, keys: list[str]) -> tuple[Integers, Floats]:
+        """The id and time of each key's last calibration record."""
+        ids, times = _last_records([self.dormant.get(key, Dormant()) for key in keys])
         slots = self.bank.find(keys)
-        ids[slots != UNKNOWN] = self.summary(slots[slots != UNKNOWN]).calibration
-        return ids
+        held = slots != UNKNOWN
+        ids[held], times[held] = self.posteriors.last_records(slots[held])
+        return ids, times
 
-    def record_import(self, slots: Integers, last_ids: Integers, effects: Effects) -> None:
+    def record_import(
+        self, slots: Integers, last_ids: Integers, last_times: Floats, effects: Effects
+    ) -> None:
         """These rows came from elsewhere, but their records carry on from the keys' own."""
-        self.posteriors.continue_records(slots, last_ids)
+        self.posteriors.continue_records(slots, last_ids, last_times)
         self._publish(self.posteriors.record(slots, "import", np.nan), effects)
 
-    def _held(self, keys: list[str]) -> Integers:
+    def record_migrated(self, slots: Integers, effects: Effects) -> None:
+        """Record each curve of format 1 before anything changes it, so that it can be gone back to."""
+        if len(slots := slots[self.ledger.unrecorded[slots]]):
+            self.ledger.unrecorded[slots] = False
+            slots = np.unique(slots)
+            summary = self.summary(slots)
+            curved = summary.n >= len(self.spec.terms)
+            times = summary.last_reference_time[curved]
+            self._publish(self.posteriors.record(slots[curved], "import", times), effects)
+
+    def _held(self, keys: list[str], effects: Effects) -> Integers:
+        """The slots of those keys that are here, ready for a command."""
         slots = np.unique(self.bank.find(keys))
-        return slots[slots != UNKNOWN]
+        slots = slots[slots != UNKNOWN]
+        self.record_migrated(slots, effects)
+        return slots
 
     def _command(
         self, slots: Integers, change: Callable[[Integers, float], Records], effects: Effects
@@ -240,6 +259,11 @@ class Calibrator:
         if len(records):
             keys = [self.keys[slot] or "" for slot in records.slot.tolist()]
             effects.calibrations.append(Calibrations(self.target, keys, self.spec.terms, records))
+
+
+def _last_records(dormant: list[Dormant]) -> tuple[Integers, Floats]:
+    ids, times = [each.last_id for each in dormant], [each.last_time for each in dormant]
+    return np.array(ids, np.int64), np.array(times, float)
 
 
 def _in_columns(curves: list[Curve], terms: int) -> Curves:

@@ -8,7 +8,9 @@ from streamer.engine.commands import Curve
 
 class Dormant(msgspec.Struct, omit_defaults=True, gc=False):
     last_id: int = 0
-    """Of the calibration records that the key had before it was reset."""
+    """Of the last calibration record of a key that was reset."""
+    last_time: float | None = None
+    """Of the same record."""
     curve: Curve | None = None
     """A curve that was set before anyone knew which partition the key would appear in."""
     reason: str = "set"

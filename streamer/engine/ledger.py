@@ -4,7 +4,7 @@ import numpy as np
 
 from streamer.model.results import Integers
 
-_COLUMNS = {"number": np.uint32, "arrival_ms": np.float64, "behind_since": np.int64, "learned": np.bool_}
+_COLUMNS = ("number", "arrival_ms", "behind_since", "learned", "unrecorded")
 
 
 class Ledger:
@@ -19,6 +19,8 @@ class Ledger:
         """The first journal record that the key's stored row lacks; 0 if the row is up to date."""
         self.learned = np.zeros(0, np.bool_)
         """Whether the stored row lacks a reference, and so must be written whole."""
+        self.unrecorded = np.zeros(0, np.bool_)
+        """Whether the key comes from format 1, which had no calibration records, and has not changed since."""
 
     def reserve(self, slots: int) -> None:
         if slots > (size := len(self.number)):
@@ -27,7 +29,7 @@ class Ledger:
             self.arrival_ms[size:] = np.nan
 
     def clear(self, slots: Integers) -> None:
-        self.number[slots] = self.behind_since[slots] = self.learned[slots] = 0
+        self.number[slots] = self.behind_since[slots] = self.learned[slots] = self.unrecorded[slots] = 0
         self.arrival_ms[slots] = np.nan
 
 

@@ -181,7 +181,7 @@ class Restorer:
         headers, fields = _split(payloads)
         slots = self._admit(keys)
         self._bank.load(slots, fields, layout, "whole")
-        self._ledger.number[slots] = headers["number"]
+        self._ledger.number[slots], self._ledger.unrecorded[slots] = headers["number"], False
         self._cover(slots, headers)
 
     def _load_latest(self, layout: Layout, keys: list[str], payloads: list[bytes]) -> None:
@@ -194,7 +194,9 @@ class Restorer:
         self._cover(slots[newer], headers[newer])
 
     def _load_format_1(self, keys: list[str], payloads: list[bytes]) -> None:
-        self._bank.posteriors.load_format_1(self._admit(keys), payloads)
+        slots = self._admit(keys)
+        self._bank.posteriors.load_format_1(slots, payloads)
+        self._ledger.unrecorded[slots] = True
 
     def _admit(self, keys: list[str]) -> Integers:
         slots = self._bank.slots_of(keys)

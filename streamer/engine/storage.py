@@ -122,7 +122,7 @@ class Storage:
         reader.restore(records.items())
         reader.finish_restore()
         keys, replaced = list(source.slots), [*source.slots, *source.dormant]
-        last_ids = calibrator.last_record_ids(keys)
+        last_records = calibrator.last_records(keys)
         calibrator.forget(replaced)
         self.forget(replaced)
         self._delete_damaged([name for name in self._damaged if key_of(name) is None])
@@ -131,7 +131,10 @@ class Storage:
         calibrator.ledger.arrival_ms[slots] = source.arrival_times(theirs)
         calibrator.rewritten(slots)
         if recorded:
-            calibrator.record_import(slots, last_ids, effects)
+            calibrator.record_import(slots, *last_records, effects)
+        else:
+            calibrator.ledger.unrecorded[slots] = source.ledger.unrecorded[theirs]
+            calibrator.record_migrated(slots, effects)
         for key, dormant in source.dormant.items():
             calibrator.dormant.put(key, dormant)
         for name, value in records.items():

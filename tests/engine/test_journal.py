@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from streamer.formats.output import encoder_for
 
 from streamer.engine.checkpoint import seal, unseal
 from streamer.engine.commands import Adopt, Curve, Expire, Freeze, Reset, Thaw
 from streamer.engine.partition import References
 from streamer.engine.rows import layout_id, layout_record
+from streamer.formats.output import encoder_for
 from tests.calibrators import MINUTE, START, Stored, make_settings, readings, references, restored
 
 FEATURES = {"features": ["raw", "temp", "rh"]}

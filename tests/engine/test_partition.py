@@ -1,12 +1,18 @@
 """Commands, targets and the limit on keys, as one partition carries them out."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
-from streamer.formats.decoding import decoder_for
 
 from streamer.engine.commands import Adopt, Curve, Expire, Freeze, Import, Reset, Thaw, encode_command
+from streamer.formats.columns import Readings
+from streamer.formats.decoding import decoder_for
 from streamer.model.results import REASONS, STATUSES
+from streamer.settings import load_settings
 from tests.calibrators import HOUR, START, Stored, make_settings, readings
+from tests.support import ROOT
 
 
 def line(key, first, count, slope=2.0):
@@ -41,6 +47,33 @@ def test_a_reset_key_starts_afresh_and_its_records_go_on_from_the_same_number(st
     effects = stored.commit(line("a", 20, 20))
     assert effects.predicted[0].targets[""].predictions.n[0] == 0
     assert records(effects)[0] == ("a", last + 1, "first")
+
+
+def test_each_command_is_dated_after_the_record_before_it_so_that_a_rollback_can_tell_them_apart(stored):
+    wrong = Adopt([Curve("a", [0.0, 5.0])], "set")
+    times = []
+    for command in wrong, wrong, Reset("a"), wrong:
+        times += [time for each in stored.commit(command).calibrations for time in each.records.time]
+        stored.restart()
+    assert times == [START + 19 * HOUR + later for later in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    "change", [Reset("a"), Freeze(["a"]), reading("a", 0)], ids=lambda each: type(each).__name__
+)
+def test_a_curve_of_format_1_is_recorded_before_it_first_changes(change):
+    fixtures = ROOT / "tests/fixtures/format-1"
+    with closing(sqlite3.connect(f"file:{fixtures}/textbook.sqlite?immutable=1", uri=True)) as database:
+        state = database.execute("SELECT name, value FROM records").fetchall()
+    stored = Stored(load_settings(fixtures / "textbook.toml").with_lists({}), state)
+    curve = stored.calibrator.posterior("a").mean
+    if isinstance(change, Readings):
+        change.x = np.ones((1, len(stored.settings.spec.features)))
+    first = stored.commit(change).calibrations[0].records
+    assert (first.id[0], REASONS[first.reason[0]]) == (1, "import")
+    np.testing.assert_array_equal(first.mean[0], curve)
+    stored.restart()
+    assert "import" not in [reason for *_, reason in records(stored.commit(change))]
 
 
 def test_a_frozen_key_learns_nothing_until_it_is_thawed_even_across_a_restart(stored):
