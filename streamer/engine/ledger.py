@@ -20,7 +20,7 @@ class Ledger:
         self.learned = np.zeros(0, np.bool_)
         """Whether the stored row lacks a reference, and so must be written whole."""
         self.unrecorded = np.zeros(0, np.bool_)
-        """Whether the key comes from format 1, which had no calibration records, and has not changed since."""
+        """Whether the key comes from format 1, which had no calibration records, and has none yet."""
 
     def reserve(self, slots: int) -> None:
         if slots > (size := len(self.number)):
