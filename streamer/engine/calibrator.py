@@ -165,6 +165,8 @@ class Calibrator:
         for reason in sorted({each.reason for each in waiting.values() if each.curve}):
             curves = [each.curve for each in waiting.values() if each.curve and each.reason == reason]
             self.adopt(curves, reason, effects)
+        if frozen := [key for key, each in waiting.items() if each.frozen]:
+            self.freeze(frozen, effects)
 
     def forget(self, keys: list[str]) -> None:
         """Leave nothing of these keys, in memory or in the store."""
@@ -180,7 +182,7 @@ class Calibrator:
     # Commands.
 
     def reset(self, key: str, effects: Effects) -> None:
-        dormant = replace_field(self.dormant.get(key, Dormant()), curve=None)
+        dormant = replace_field(self.dormant.get(key, Dormant()), curve=None, frozen=False)
         if key in self.slots:
             records = self.posteriors.reset(self._held([key], effects), np.nan)
             self._publish(records, effects)
@@ -192,9 +194,11 @@ class Calibrator:
             self.dormant.put(key, dormant)
 
     def freeze(self, keys: list[str], effects: Effects) -> None:
+        self.dormant.set_frozen(keys, True)
         self._command(self._held(keys, effects), self.bank.freeze, effects)
 
     def thaw(self, keys: list[str], effects: Effects) -> None:
+        self.dormant.set_frozen(keys, False)
         self._command(self._held(keys, effects), self.bank.thaw, effects)
 
     def adopt(self, curves: list[Curve], reason: str, effects: Effects, *, standby: bool = False) -> None:

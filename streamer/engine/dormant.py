@@ -14,6 +14,8 @@ class Dormant(msgspec.Struct, omit_defaults=True, gc=False):
     curve: Curve | None = None
     """A curve that was set before anyone knew which partition the key would appear in."""
     reason: str = "set"
+    frozen: bool = False
+    """Whether the key is to be frozen as soon as it has taken that curve."""
 
 
 class DormantKeys(dict[str, Dormant]):
@@ -32,6 +34,12 @@ class DormantKeys(dict[str, Dormant]):
         if key in self:
             self._unsaved.add(key)
         return self.pop(key, Dormant())
+
+    def set_frozen(self, keys: list[str], frozen: bool) -> None:
+        """Only a key that has a curve waiting can be frozen."""
+        for key in keys:
+            if key in self and self[key].curve:
+                self.put(key, msgspec.structs.replace(self[key], frozen=frozen))
 
     def checkpoint(self) -> list[Record]:
         unsaved, self._unsaved = sorted(self._unsaved), set()

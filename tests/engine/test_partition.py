@@ -98,6 +98,13 @@ def test_a_curve_on_standby_is_no_key_until_its_first_reading(stored):
     assert not [name for name in stored.state if name.startswith(b"dormant/")]
 
 
+def test_a_curve_on_standby_can_be_frozen(stored):
+    stored.commit(Adopt([Curve("new", [1.0, 3.0])], "set", standby=True), Freeze(["new"]))
+    stored.restart()
+    assert [reason for *_, reason in records(stored.commit(line("new", 0, 30)))] == ["set", "freeze"]
+    assert stored.calibrator.posterior("new").mean.tolist() == pytest.approx([1, 3])
+
+
 def test_a_reset_cancels_a_curve_on_standby(stored):
     stored.commit(Adopt([Curve("new", [1.0, 3.0])], "set", standby=True), Reset("new"))
     assert np.isnan(stored.predict(reading("new", 21)).mean[0])
