@@ -93,8 +93,10 @@ def table_messages(table: Table, reader: RecordReader, layout: Layout) -> Messag
     keys, values = _messages(decoded.readings, columns, layout)
     if decoded.rejects:
         # A reference that some target can use has just gone, with its fault.
-        sent = set(map(table.place, usable.tolist()))
-        rejects = [each for each in decoded.rejects if (each.origin, each.element) not in sent]
+        sent, rowless = set(map(table.place, usable.tolist())), set(table.rejects)
+        rejects = [
+            each for each in decoded.rejects if each in rowless or (each.origin, each.element) not in sent
+        ]
         bad_keys, bad_values = _reject_messages(table, rejects, layout)
         keys, values = keys + bad_keys, values + bad_values
     return keys, values

@@ -156,6 +156,12 @@ class Settings(BaseSettings):
                 _ = single.spec
             except ValueError as error:
                 raise ValueError(f"targets.{name}: {error}" if name else error) from None
+        if self.input.target_std is not None and not any(
+            each.spec.adaptive for each in self.by_target.values()
+        ):
+            raise ValueError(
+                "target_std needs adaptive = true: the textbook model weighs all references alike"
+            )
 
 
 def load_settings(path: Path) -> Settings:
@@ -191,6 +197,11 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors():
         message = problem["msg"].removeprefix("Value error, ")
         message = "unknown setting" if problem["type"] == "extra_forbidden" else message
+        if problem["type"] == "model_type":
+            example = (
+                '{ std = 0.1, per = "30d" }' if problem["loc"][-1:] == ("drift",) else "{ name = value }"
+            )
+            message = f"write a table, such as {example}"
         place = ".".join(map(str, problem["loc"]))
         problems.append(f"{place}: {message}" if place else message)
     return "; ".join(problems)

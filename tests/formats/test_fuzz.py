@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamer.errors import StreamerError
@@ -298,6 +298,7 @@ def test_a_worker_decodes_a_sent_csv_file_to_the_same_bits(scratch, file):
 
 
 @given(st.lists(values, max_size=6))
+@example(messages=[b'[[], {"x": 0, "a": {"x": 0, "s": "a"}}]'])
 def test_a_worker_decodes_sent_json_lines_to_the_same_bits(scratch, messages):
     (scratch / "data.jsonl").write_bytes(b"\n".join(messages))
     for layout in LAYOUTS:
