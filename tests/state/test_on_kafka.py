@@ -197,14 +197,16 @@ def test_factory_curves_find_keys_that_have_sent_nothing_under_any_partitioner(
     else:
         fleet.tool("set", table)
     assert fleet.tool("show", many[7]).lines[0]["mean"] == pytest.approx([7, 2])
-    [waiting] = fleet.tool("history", many[0]).lines
+    fleet.tool("freeze", many[0])
+    waiting = fleet.tool("history", many[0]).lines
+    assert [record["reason"] for record in waiting] == ["set", "freeze"]
     produce(broker, f"{name}.in", [(key, {"x": 1}, at % 3) for at, key in enumerate(many[::500])])
     fleet.drain()
     assert {key: (each["status"], round(each["mean"], 6)) for key, [each] in fleet.predictions().items()} == {
         many[at]: ("borrowed", at + 2) for at in range(0, 5000, 500)
     }
     assert sorted(line["key"] for line in fleet.tool("list").lines) == sorted(many)
-    assert fleet.tool("history", many[0]).lines == [waiting]
+    assert fleet.tool("history", many[0]).lines == waiting
     assert "exported 5000 keys" in fleet.tool("export", tmp_path / "backup.jsonl").stderr
     offline = ["--state", tmp_path / "copy.db"]
     fleet.tool("import", tmp_path / "backup.jsonl", *offline)

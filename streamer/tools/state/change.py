@@ -81,17 +81,15 @@ def _switch_learning(
     keys: list[str] | None,
     target: str | None,
 ) -> int:
-    found = Whereabouts(store, keys, chosen_targets(settings, target))
-    require_known(keys or (), found.traces)
-    if silent := [key for key in keys or () if key not in found.holders]:
-        raise StreamerError(f"the key {silent[0]!r} has no posterior until it sends a reading")
+    chosen_targets(settings, target)
+    traces = Whereabouts(store, keys).traces
+    require_known(keys or (), traces)
     orders = {
-        number: [kind(part, target) for part in in_parts(own, _key_bytes)]
+        number: [kind(part, target) for part in in_parts(_keys_in(number, traces), _key_bytes)]
         for number in store.partitions()
-        for own in [[key for key, numbers in found.holders.items() if number in numbers]]
     }
     carry_out(settings, store, orders)
-    return len(found.holders)
+    return len(traces)
 
 
 def rollback(
@@ -139,7 +137,7 @@ def reset(settings: Settings, store: StateStore, keys: list[str], target: str | 
     traces = Whereabouts(store, keys).traces
     require_known(keys, traces)
     orders = {
-        number: [Reset(key, target) for key, numbers in traces.items() if number in numbers]
+        number: [Reset(key, target) for key in _keys_in(number, traces)]
         for number in store.partitions()
     }
     carry_out(settings, store, orders)
@@ -158,6 +156,10 @@ def expire(settings: Settings, store: StateStore, before: float) -> int:
     idle = list(idle_keys(settings, store, before))
     carry_out(settings, store, {line["partition"]: [Expire(before)] for line in idle})
     return len({line["key"] for line in idle})
+
+
+def _keys_in(partition: int, traces: Mapping[str, set[int]]) -> list[str]:
+    return [key for key, numbers in traces.items() if partition in numbers]
 
 
 def _curve_bytes(curve: Curve) -> int:
