@@ -83,7 +83,11 @@ def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scale
     height /= np.sqrt(scales["target_variance"])
     amplitude, correlation = 1 + scales["growth"] * np.maximum(height, -1), scales["correlation"]
     white, slow = constants.white_share * (1 - correlation), constants.slow_share * correlation
-    bends = correlation * np.sqrt(constants.bend_share / 2) * (3.3 - 16 / (4 + standard**2))
+    bends = (
+        correlation
+        * np.sqrt(constants.bend_share / 2)
+        * (constants.few * standard**2 / (constants.few + standard**2) - 1)
+    )
     apart, shared = abs(time[:, None] - time), np.minimum.outer(time, time) - time[0]
     kernel = noise * (
         1e6
@@ -97,8 +101,11 @@ def test_a_keys_smoothed_values_are_those_of_the_gaussian_process_that_its_scale
     white = noise * white * amplitude**2
     known = np.isfinite(table["y"])
     nearness = np.exp(-2 * apart[:, known].min(axis=1) / lifetime)
-    near = posterior(kernel + fast, table["y"] - centre, white, averaging * nearness)
-    far = posterior(kernel, table["y"] - centre, white + np.diag(fast), averaging * (1 - nearness))
+    noise_of_references = white + (scales["oversampling"] - 1) * noise * amplitude**2
+    near = posterior(kernel + fast, table["y"] - centre, noise_of_references, averaging * nearness)
+    far = posterior(
+        kernel, table["y"] - centre, noise_of_references + np.diag(fast), averaging * (1 - nearness)
+    )
 
     assert (stretch.verdicts.believed == known).all()
     np.testing.assert_allclose(predictions.mean, centre + near[0] + far[0], atol=1e-3)

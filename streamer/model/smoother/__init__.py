@@ -93,7 +93,7 @@ class Smoother:
             if attempt == _MOST_WILD or not self._drop_wildest(stretch, misfit):
                 break
         residuals = self.lives.squared_mean_residual.of(stretch.events.slots[stretch.groups.last])
-        publish(self._spec, stretch, rows, systems[0], extras, near, far, residuals, predictions)
+        publish(self._spec, stretch, rows, extras, near, far, residuals, predictions)
         return earlier
 
     def _drop_wildest(self, stretch: Stretch, misfit: Floats) -> bool:

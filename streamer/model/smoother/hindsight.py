@@ -103,7 +103,7 @@ def _review(
     """Judge references, given the filter's status and error for each. Times are in seconds.
 
     A change makes believers of the suspects that led to it, the first of which `since` names. At a change,
-    a calibration visit or a tare, the curve has jumped by about the largest error that the filter then saw.
+    a calibration visit or a tare, the curve has jumped by about the errors that the filter then saw.
     """
     model, visit = models[0], 0
     for index in range(len(slots)):
@@ -123,8 +123,9 @@ def _review(
             first = start = since[index] = _first_after_change(model, slots, time, status, index)
         elif kind[index] != TARE:
             continue
+        # The suspects of a change each show the whole jump. The points of a visit each show a further part.
         for each in range(start, index + 1):
             believed[each] = True
             if not math.isnan(error[each]):
-                jumps[first, OFFSET] = max(jumps[first, OFFSET], error[each] ** 2)
+                jumps[first, OFFSET] += error[each] ** 2 / (index + 1 - start)
         jumps[first, SLOPES] = 0.0 if kind[index] == TARE else jumps[first, OFFSET]

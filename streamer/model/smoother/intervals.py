@@ -6,7 +6,7 @@ from scipy.special import stdtrit
 from streamer.model.curves import Rows
 from streamer.model.results import CHANGED, DISPUTED, OK, OUTLIER, STALE, STUCK, Floats, Predictions
 from streamer.model.smoother.lives import Stretch
-from streamer.model.smoother.recursions import Estimates, System
+from streamer.model.smoother.recursions import Estimates
 from streamer.model.smoother.system import Extras
 from streamer.model.spec import ModelSpec
 
@@ -15,13 +15,13 @@ _LEAST_DOF = 3.0
 
 
 def publish(
-    spec: ModelSpec, stretch: Stretch, rows: Rows, system: System, extras: Extras,
+    spec: ModelSpec, stretch: Stretch, rows: Rows, extras: Extras,
     near: Estimates, far: Estimates, squared_mean_residual: Floats, predictions: Predictions,
 ) -> None:  # fmt: skip
     """Overwrite the predictions of the final curves, for each key that has learned a curve and its noise."""
     groups, shown, keys = stretch.groups, stretch.verdicts.status, stretch.keys
     history, scales, key = rows["history"], rows["scales"], keys[groups.last]
-    white, fast = groups.mean(system.noise) / groups.independent, groups.mean(extras.fast)
+    white, fast = groups.mean(extras.white) / groups.independent, groups.mean(extras.fast)
     if groups.are_means:
         duration = stretch.time[groups.last] - stretch.time[groups.members[groups.starts]]
         fast /= np.fmin(1 + duration / (2 * scales["fast_lifetime"][key]), groups.independent)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.model.adaptive import filter
-from streamer.model.adaptive.forecast import dof_of
+from streamer.model.adaptive.forecast import allowance, dof_of
 from streamer.model.basis import Period, expand, mean_basis, uncentring
 from streamer.model.compiled import at, copy, helper, kernel, source_digest
 from streamer.model.curves import Rows
@@ -54,6 +54,8 @@ class Timing(NamedTuple):
 class Extras(NamedTuple):
     """What a reading's interval needs beside the smoothed states."""
 
+    white: Floats
+    """The variance that no two references share."""
     nearness: Floats
     """The share of the fast offset's variance that the nearest reference tells of; NaN with none."""
     fast: Floats
@@ -61,14 +63,14 @@ class Extras(NamedTuple):
     slow: Floats
     """The variance of the offset and the gain that last days."""
     doubt: Floats
-    """For lying outside what was learned, in the units of y."""
+    """What the filter's interval allows for beyond its states, in the units of y."""
     dof: Floats
     status: NDArray[np.uint8]
 
     @classmethod
     def empty(cls, events: int) -> "Extras":
-        nearness, fast, slow, doubt, dof = np.empty((5, events))
-        return cls(nearness, fast, slow, doubt, dof, np.empty(events, np.uint8))
+        white, nearness, fast, slow, doubt, dof = np.empty((6, events))
+        return cls(white, nearness, fast, slow, doubt, dof, np.empty(events, np.uint8))
 
 
 @helper
@@ -145,7 +147,8 @@ def describer() -> Any:
             # σ² already holds the least variance that a reference has stated, unless it was given.
             beyond = stated[event] - (own.noise_floor if math.isnan(model.noise_variance) else 0.0)
             white = point.loudness * filter.white_variance(model, key)
-            system.noise[event] = white + (beyond / unit if beyond > 0 else 0.0)
+            extras.white[event] = white + (beyond / unit if beyond > 0 else 0.0)
+            system.noise[event] = extras.white[event] + (own.oversampling - 1) * point.loudness
 
             since, until = timing.since[event], timing.until[event]
             nearest = since if since < until or math.isnan(until) else until
@@ -153,11 +156,14 @@ def describer() -> Any:
             extras.nearness[event] = math.nan if math.isnan(nearest) else kept * kept
             extras.fast[event] = point.loudness * filter.fast_variance(model, key)
             extras.slow[event] = filter.slow_exposure(work) * filter.slow_variance(model, key)
-            extras.doubt[event] = point.doubt + point.unseen * own.target_variance
+            # Between two references, a walk is as uncertain as it is this long after a single one.
+            open_time = since * until / (since + until) if since + until > 0 else nearest
+            allowed = allowance(model, key, open_time) * point.exposure if open_time > 0 else 0.0
+            extras.doubt[event] = point.doubt + point.unseen * own.target_variance + allowed * unit
             extras.dof[event] = dof_of(model, key)
             stale = (
                 math.isnan(model.tolerance)
-                and unknown * point.exposure > (model.evidence - 1) * point.loudness
+                and unknown * point.exposure + allowed > (model.evidence - 1) * point.loudness
             )
             extras.status[event] = STALE if stale else EXTRAPOLATING if point.outside else OK
 
