@@ -243,9 +243,9 @@ class Calibrator:
     def _held(self, keys: list[str], effects: Effects) -> Integers:
         """The slots of those keys that are here, ready for a command."""
         slots = np.unique(self.bank.find(keys))
-        slots = slots[slots != UNKNOWN]
-        self.record_migrated(slots, effects)
-        return slots
+        held: Integers = slots[slots != UNKNOWN]
+        self.record_migrated(held, effects)
+        return held
 
     def _command(
         self, slots: Integers, change: Callable[[Integers, float], Records], effects: Effects

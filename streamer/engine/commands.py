@@ -51,8 +51,8 @@ class Curve(msgspec.Struct, omit_defaults=True, gc=False):
     """When the curve was true, in epoch milliseconds: it ages from then."""
 
     def has_terms(self, terms: int) -> bool:
-        square = [] if self.covariance is None else [self.covariance, *self.covariance]
-        return all(len(row) == terms for row in [self.mean, *square])
+        rows = [self.mean] * terms if self.covariance is None else self.covariance
+        return {len(self.mean), len(rows), *map(len, rows)} == {terms}
 
 
 class Adopt(_Command, tag="adopt"):

@@ -1,12 +1,13 @@
 """Giving the model a batch of readings, with the references that the join paired among them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from streamer.engine.join import Observations
 from streamer.formats.columns import Readings
-from streamer.model.results import ORDINARY, Integers, Predictions, Records
+from streamer.model.results import ORDINARY, Floats, Integers, Predictions, Records
 
 Step = Callable[..., Predictions]
 """`Bank.step`, or `Posteriors.step`."""
@@ -24,7 +25,7 @@ def step_among(
     Returns the predictions of the readings, those of the observations, and the calibration records.
     """
 
-    def merged(own: object, theirs: object, absent: float | np.generic) -> np.ndarray:
+    def merged(own: Any, theirs: Any, absent: float | np.generic) -> Any:
         own = np.full(len(slots), absent) if own is None else own
         return np.insert(own, observations.position, absent if theirs is None else theirs, axis=0)
 
@@ -41,7 +42,7 @@ def step_among(
     return predictions.take(sizes == 0), predictions.take(sizes > 0), predictions.records
 
 
-def mean_features(observations: Observations) -> np.ndarray:
+def mean_features(observations: Observations) -> Floats:
     """Each observation's features, averaged over its period."""
     starts, weights = observations.bounds[:-1], observations.weights[:, None]
     return np.add.reduceat(observations.x * weights, starts) / np.add.reduceat(weights, starts)

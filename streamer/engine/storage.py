@@ -118,7 +118,7 @@ class Storage:
         """Import a backup's records. Raises StateError, and changes nothing, unless they all open."""
         calibrator = self._calibrator
         source = Calibrator(calibrator.settings)
-        reader = Storage(source, source.bank.pool and PoolExchange(source.bank.pool))
+        reader = Storage(source, PoolExchange(source.bank.pool) if source.bank.pool else None)
         reader.restore(records.items())
         reader.finish_restore()
         keys, replaced = list(source.slots), [*source.slots, *source.dormant]
