@@ -10,6 +10,7 @@ from urllib.request import urlopen
 from streamer.tools.demo import READINGS_A_SECOND
 from tests.support import STREAMER, free_port, streamer
 
+GLYPHS = "_.-=*#"
 HEADLINE = r"raw error ([\d.]+), calibrated error ([\d.]+), median curve uncertainty ([\d.]+)"
 
 
@@ -43,9 +44,14 @@ def test_a_piped_demo_shows_the_error_and_uncertainty_fall_serves_http_and_stops
         table, errors = process.communicate(timeout=30)
 
     assert process.returncode == 0, errors
-    first, _, last = ([float(figure) for figure in re.search(HEADLINE, line).groups()] for line in lines)
-    assert last[1] < last[0] / 3
-    assert last[2] < first[2]
+    raw, calibrated, _ = map(float, re.search(HEADLINE, lines[-1]).groups())
+    assert calibrated < raw / 3
+    # The uncertainty falls within the first second, to the floor that the drift sets, so its bars show it.
+    trends = [
+        [GLYPHS.index(bar) for bar in bars] for bars in re.findall(r"sensor-.*\|([-_.=*#]{5,}) ", table)
+    ]
+    assert len(trends) == 6
+    assert sum(trend[-1] for trend in trends) < sum(trend[0] for trend in trends) / 2
     assert re.search("never-referenced.*borrowed", table)
     assert "\x1b" not in "".join(lines) + table
 
