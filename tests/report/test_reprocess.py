@@ -183,7 +183,7 @@ def test_a_load_cell_is_interpolated_between_its_visits_and_tares(folder):
     assert column(lines, "mean") == pytest.approx([400] * 5, abs=0.2)
     first, midway, second, *_ = column(lines, "upper") - column(lines, "mean")
     assert max(first, second) < 0.3
-    assert 3 < midway < 12  # Had the gain moved all at once, at either end, the value would be 4 out.
+    assert 4 < midway < 12  # Had the gain moved all at once, at either end, the value would be 4 out.
 
 
 def test_means_have_intervals_that_hold_where_dividing_by_root_n_does_not(folder):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamer.model.compiled import helper, kernel
 from streamer.model.events import Events
 from streamer.model.layout import Model, Shapes
+from streamer.model.posteriors import Posteriors
 from streamer.model.results import (
     CALIBRATION,
     CHANGED,
@@ -39,13 +40,24 @@ class Verdicts(NamedTuple):
     """Of the curve, between the believed reference before it and its own."""
 
 
-def judge(shapes: Shapes, events: Events, time: Floats, teaches: Flags, filtered: Predictions) -> Verdicts:
+def judge(
+    posteriors: Posteriors,
+    shapes: Shapes,
+    events: Events,
+    time: Floats,
+    teaches: Flags,
+    filtered: Predictions,
+) -> Verdicts:
     """Times are in seconds. An event `teaches` if it has a reference that is not a check."""
     count, rows = len(events), np.flatnonzero(teaches)
     status = _stuck_from_the_start(events, filtered.status)
     believed, jumps = np.zeros(len(rows), np.bool_), np.zeros((len(rows), 2))
     since = np.empty(len(rows), np.int64)
-    slots, kind, error = events.slots[rows], events.kind[rows], (events.y - filtered.mean)[rows]
+    slots, kind, error = (
+        events.slots[rows],
+        events.kind[rows],
+        _errors(posteriors, shapes.model, events, filtered)[rows],
+    )
     _review(shapes.work["model"].copy(), slots, time[rows], kind, status[rows], error, believed, jumps, since)
 
     # What was in dispute before a change is in dispute no more.
@@ -56,6 +68,22 @@ def judge(shapes: Shapes, events: Events, time: Floats, teaches: Flags, filtered
     verdicts = Verdicts(status, np.zeros(count, np.bool_), np.zeros((count, 2)))
     verdicts.believed[rows], verdicts.jumps[rows] = believed, jumps
     return verdicts
+
+
+def _errors(posteriors: Posteriors, model: Model, events: Events, filtered: Predictions) -> Floats:
+    """The filter's errors. It follows a visit point by point, so a visit's are about the curve before it."""
+    errors, records = events.y - filtered.mean, filtered.records
+    points = np.flatnonzero((events.kind == CALIBRATION) & np.isfinite(events.time))
+    if len(points) and len(records):
+        # NumPy orders complex numbers by one part and then the other.
+        wanted = events.slots[points] + 1j * (events.time[points] - 1000 * model.visit_gap)
+        before = np.searchsorted(records.slot + 1j * records.time, wanted) - 1
+        found = (before >= 0) & (records.slot[before] == events.slots[points])
+        points, curves = points[found], records.mean[before[found]]
+        errors[points] = events.y[points] - (posteriors.basis(events.x[points]) * np.nan_to_num(curves)).sum(
+            axis=1
+        )
+    return errors
 
 
 def _stuck_from_the_start(events: Events, status: Codes) -> Codes:
@@ -123,9 +151,8 @@ def _review(
             first = start = since[index] = _first_after_change(model, slots, time, status, index)
         elif kind[index] != TARE:
             continue
-        # The suspects of a change each show the whole jump. The points of a visit each show a further part.
         for each in range(start, index + 1):
             believed[each] = True
             if not math.isnan(error[each]):
-                jumps[first, OFFSET] += error[each] ** 2 / (index + 1 - start)
+                jumps[first, OFFSET] += (error[each] ** 2 - jumps[first, OFFSET]) / (each + 1 - first)
         jumps[first, SLOPES] = 0.0 if kind[index] == TARE else jumps[first, OFFSET]

@@ -80,7 +80,7 @@ class Lives:
         model, first_slot = self._shapes.model, events.slots[0]
         teaches = ~np.isnan(events.y) & (events.kind != CHECK)
         time = np.where(np.isnan(events.time), HOUR * (filtered.n + 0.5 + 0.5 * teaches), events.time / 1000)
-        verdicts = judge(self._shapes, events, time, teaches, filtered)
+        verdicts = judge(self._posteriors, self._shapes, events, time, teaches, filtered)
         sharp = filtered.model_variance < model.few * (filtered.variance - filtered.model_variance)
         judged = (sharp & (filtered.n >= model.window)) | np.isin(events.kind, (CALIBRATION, TARE))
         previous = self._last_event_time[first_slot], self.last_reference_time[first_slot]
