@@ -13,7 +13,7 @@ class Period(NamedTuple):
     """The readings that one observation is made of: usually one. Of several, each ends with its weight."""
 
     readings: Cells
-    count: int
+    size: int
 
 
 class Reference(NamedTuple):
@@ -66,8 +66,8 @@ def shift(model: Model, distance: Cells, basis: Cells) -> None:
 def mean_basis(model: Model, period: Period, centre: Cells, basis: Cells, spare: Cells) -> None:
     """Write the weighted mean of φ(x - centre) over the readings of a period."""
     expand(model, period.readings, centre, basis)
-    total = period.readings[model.features] if period.count > 1 else 1.0
-    for reading in range(1, period.count):
+    total = period.readings[model.features] if period.size > 1 else 1.0
+    for reading in range(1, period.size):
         x = at(period.readings, reading * (model.features + 1))
         expand(model, x, centre, spare)
         total += x[model.features]

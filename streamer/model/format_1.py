@@ -50,7 +50,7 @@ def migrated(estimator: Estimator, stored: bytes) -> Rows:
     history, last = rows["history"], rows["last"]
     for name in _COMMON:
         for group in (history, last):
-            if name in group.dtype.names:
+            if name in (group.dtype.names or ()):
                 group[name] = old[name]
     for name in ("centres", "lows", "highs"):
         rows[name] = old[name]

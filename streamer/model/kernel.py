@@ -41,8 +41,8 @@ def _defined(value: float) -> float:
 @helper
 def _mean_features(model: Model, period: Period, work: Work) -> None:
     copy(period.readings, work.x, model.features)
-    total = period.readings[model.features] if period.count > 1 else 1.0
-    for reading in range(1, period.count):
+    total = period.readings[model.features] if period.size > 1 else 1.0
+    for reading in range(1, period.size):
         x = at(period.readings, reading * (model.features + 1))
         total += x[model.features]
         for feature in range(model.features):

@@ -68,7 +68,7 @@ HISTORY = _group(
     frozen=0,
 )
 AUDIT = _group(id=0, time=math.nan, reason=0, learned=0)  # of the latest calibration record
-FIT = _group(rank=0.0, observations=0.0)  # of the textbook model
+FIT = _group(rank=0.0, observations=0.0, first_variance=0.0)  # of the textbook model
 SCALES = _group(
     noise=0.0,  # σ²: the variance of a reference about the lasting curve, and the unit of the covariance
     step_noise=0.0,  # σ² as the errors of predictions one step ahead show it
@@ -111,6 +111,7 @@ DISPUTE = _group(
     resting_y=math.nan,  # the last reference before the main feature came to rest
     still_y=math.nan,  # y when the sensor last moved, or at its last leap since
     leaps=0.0,  # of y, since the sensor last moved
+    first_residual=0.0,  # of the first contradiction
     mismatch=0.0,  # the squared residual of recent contradictions
     sensor_blamed=0,  # the contradictions began with a leap of the curve, and not of y
     deadlocked=0,  # neither the curve nor a challenger explains the references
@@ -241,9 +242,11 @@ class Shapes:
         self.model = self.work["model"].view(np.recarray)[0]
         self.offsets = np.zeros((2, len(Key._fields)), np.int64)
         """In cells: of each member of a `Key`, and of a `Work`."""
-        for offsets, members, row in zip(self.offsets, (Key, Work), (self.fresh, self.work), strict=True):
+        for offsets, members, row in zip(
+            self.offsets, (Key._fields, Work._fields), (self.fresh, self.work), strict=True
+        ):
             places: Any = row.dtype.fields
-            for member, name in enumerate(members._fields):
+            for member, name in enumerate(members):
                 offsets[member] = places[name][1] // 8 if name in places else 0
 
     def _blank(self, members: type, absent: tuple[str, ...] = ()) -> np.ndarray[Any, Any]:

@@ -295,7 +295,8 @@ class Posteriors:
         self.write(slots, format_1.migrated(self._estimator, stored))
 
     def _named(self, cells: Floats) -> Rows:
-        return cells.view(self._estimator.fresh.dtype)[:, 0]
+        rows: Rows = cells.view(self._estimator.fresh.dtype)[:, 0]
+        return rows
 
     def _checked(self, slots: Any) -> Integers:
         checked = column(slots, np.int64, len(slots))
@@ -315,7 +316,7 @@ def _now(rows: Rows, time: ArrayLike) -> Floats:
 def _predictions(answers: Answers, records: Records) -> Predictions:
     figures, (n, calibration), status = answers
     columns = *figures[:CORRECTION], n, status, figures[CORRECTION], calibration
-    return Predictions(*columns, records, figures[SQUARED_SCALE], figures[DOF])  # type: ignore[call-arg]
+    return Predictions(*columns, records, figures[SQUARED_SCALE], figures[DOF])  # type: ignore[call-arg, arg-type]
 
 
 def _in_order(lots: list[Records]) -> Records:

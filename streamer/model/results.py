@@ -114,7 +114,7 @@ class Predictions:
 
     def take(self, rows: Any) -> "Predictions":
         """Select rows by indices, a mask or a slice. Only the columns are taken."""
-        return Predictions(*(column[rows] for column in self.columns))  # type: ignore[arg-type]
+        return Predictions(*(column[rows] for column in self.columns))
 
 
 @dataclass(frozen=True, slots=True)

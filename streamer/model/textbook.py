@@ -82,6 +82,15 @@ def _start(model: Model, key: Key, work: Work, period: Period, y: float) -> None
 
 
 @helper
+def _weight(model: Model, key: Key, variance: float) -> float:
+    """Of a reference that states its own variance. A learned noise is that of the first to have done so."""
+    if model.noise_variance > 0:
+        return float(model.noise_variance / (model.noise_variance + variance))
+    key.fit.first_variance = key.fit.first_variance or variance
+    return float(key.fit.first_variance / variance)
+
+
+@helper
 def learn(model: Model, key: Key, work: Work, period: Period, reference: Reference) -> None:
     """One rank-one update. A tare first forgets the offset, and any other reference a borrowed curve."""
     terms, basis, history = model.terms, work.basis, key.history
@@ -95,8 +104,8 @@ def learn(model: Model, key: Key, work: Work, period: Period, reference: Referen
         _start(model, key, work, period, reference.y)
         history.borrowed = history.learned = 0
     basis[terms] = reference.y - history.target_centre
-    if reference.variance > 0 and model.noise_variance > 0:
-        weight = math.sqrt(model.noise_variance / (model.noise_variance + reference.variance))
+    if reference.variance > 0:
+        weight = math.sqrt(_weight(model, key, reference.variance))
         for column in range(terms + 1):
             basis[column] *= weight
     for column in range(terms + 1):
@@ -109,5 +118,5 @@ def learn(model: Model, key: Key, work: Work, period: Period, reference: Referen
     key.fit.observations += 1
     history.learned += 1
     history.has_curve |= key.fit.rank == terms or history.learned > terms
-    for reading in range(period.count):
+    for reading in range(period.size):
         widen_ranges(model, key, at(period.readings, reading * (model.features + 1)))

@@ -4,6 +4,7 @@ import math
 
 from streamer.model.adaptive import factor, filter, learning, window
 from streamer.model.adaptive.filter import NOTHING
+from streamer.model.adaptive.review import leave_out_wild
 from streamer.model.compiled import at, clear, helper, subroutine
 from streamer.model.layout import WEIGHTS, Key, Model, Work
 
@@ -58,8 +59,10 @@ def challenge(model: Model, key: Key, work: Work, fresh: Key) -> bool:
     clearly = min(model.evidence, scales.target_variance / scales.noise)
     explained = shifted < min(tolerated, spread / clearly)
     explained |= regained < tolerated and _proves(spread, regained, count - 2, proof)
-    # While x rests nothing can be explained through it, so a new offset has to do, if x is a usual one.
+    # While x rests nothing can be explained through it, so a new offset has to do, if x is a usual one
+    # and the offset has been the same since the first contradiction.
     resting = full and max(shifted, spread) < tolerated and not filter.bound(model, key, work)
+    resting &= (math.sqrt(squared) - abs(dispute.first_residual)) ** 2 < 2 * tolerated
     if contradicted and (explained or resting):
         _move_curve(model, key, work, squared, shifted)
         return True
@@ -72,5 +75,6 @@ def challenge(model: Model, key: Key, work: Work, fresh: Key) -> bool:
     replaced = _proves(rival, noise, dof, proof) and (full or noise < tolerated)
     noisier = contradicted and full and shifted < spread / model.evidence
     if replaced or noisier:
+        leave_out_wild(model, key, work, count)
         learning.refit(model, key, work, fresh, count, False)
     return bool(replaced or noisier)

@@ -10,7 +10,7 @@ YEAR = 365 * DAY
 class Constants(NamedTuple):
     """Variances are shares of σ², the variance of a reference about the lasting curve. Times are seconds."""
 
-    white_share: float = 0.1
+    white_share: float = 0.08
     """The variance that no two references have in common, at a correlation of zero."""
     slow_share: float = 0.2
     """The variance of the offset that lasts days, and of the gain that does, at a correlation of one."""
@@ -28,7 +28,7 @@ class Constants(NamedTuple):
     irrelevance: float = 0.01
     """The prior variance, in standard units, of the slope of a term that does not correlate with y."""
     sampling_time: float = HOUR / 2
-    """References of a smooth y that lie within this time of each other count as one."""
+    """References of a smooth y that lie well within this time of each other count as one."""
     tail_weight: float = 300.0
     """How much more a sensor is allowed whose errors have come in heavy bursts."""
     memory: float = 100.0

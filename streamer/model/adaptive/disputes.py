@@ -111,12 +111,14 @@ def note_movement(model: Model, key: Key, work: Work, y: float) -> bool:
     dispute, scales = key.dispute, key.scales
     moved = has_moved(model, key, work)
     leap = (y - dispute.still_y) ** 2
-    if moved or is_poor(key):
+    if moved or 2 * scales.step_noise >= scales.target_variance:
         # What a dead sensor gave tells nothing of the one that has taken its place.
         dispute.suspects = 1 if is_dead(model, key) else dispute.suspects
         dispute.still_y, dispute.leaps = y, 0.0
         copy(work.x, key.still_x, model.features)
-    elif leap > max(scales.target_variance / model.evidence, model.evidence**2 * scales.noise):
+    elif leap > max(
+        scales.target_variance / model.evidence, model.evidence**2 * min(scales.noise, scales.step_noise)
+    ):
         dispute.still_y, dispute.leaps = y, min(dispute.leaps + 1, model.few)
     else:
         dispute.leaps *= 1 - 1 / (model.memory * scales.oversampling)
@@ -136,6 +138,7 @@ def weigh(
     leap, residual = y - history.last_reference, y - history.target_centre - expected.point.curve
     if contradicted:
         if dispute.contradictions == 0:
+            dispute.first_residual = residual
             dispute.sensor_blamed = model.evidence * leap * leap < residual * residual
         elif leap == 0:
             dispute.deadlocked = 1

@@ -64,8 +64,8 @@ def surprise(ratio: float, dof: float) -> float:
 def scale_of(key: Key, expected: Forecast) -> float:
     """σ² as it has been learned for this horizon: from one-step errors nearby, and residuals further on."""
     scales = key.scales
-    nearby: float = (scales.step_noise + scales.burst_noise) / 2
-    return filter.unit(key) + expected.nearness * (nearby - scales.noise)
+    surplus: float = (scales.step_noise + scales.burst_noise) / 2 - scales.noise
+    return filter.unit(key) + expected.nearness * surplus
 
 
 @helper
@@ -89,7 +89,8 @@ def allowance(model: Model, key: Key, gap: float) -> float:
     scales, persistent, unwatched = key.scales, filter.persistence(key), filter.unwatched(key, gap)
     if not math.isnan(model.drift_rate):
         return 0.0
-    variance, gain = scales.pause_drift * gap / filter.unit(key), filter.shown_gain(model, key)
+    variance: float = scales.pause_drift * gap / filter.unit(key)
+    gain = filter.shown_gain(model, key)
     if persistent > 0 and unwatched > 0:
         signal = (scales.target_variance / (model.few * scales.noise)) ** (persistent / 2)
         variance += 2 * model.walk_rate * persistent * signal * unwatched / math.sqrt(1 + gap / model.season)

@@ -79,59 +79,92 @@ def _reconsider(model: Model, key: Key, work: Work, fresh: Key, contradicted: bo
 
 
 @inlined
+def _trust(
+    model: Model, key: Key, work: Work, expected: Forecast, reference: Reference, contradicted: bool
+) -> Forecast:
+    disputes.settle(key)
+    key.dispute.suspects = 0
+    expected = visits.make_room(model, key, work, expected, reference, contradicted)
+    if reference.kind == CALIBRATION:
+        key.window_learned[window.hold(model, key, work, reference)] = 1.0
+    return expected
+
+
+@inlined
+def _doubt(
+    model: Model,
+    key: Key,
+    work: Work,
+    expected: Forecast,
+    reference: Reference,
+    contradicted: bool,
+    gap: float,
+) -> bool:
+    """Keep a reference in the window and weigh it. Returns whether it is believed."""
+    dispute = key.dispute
+    disputes.add_suspect(model, key, gap, contradicted)
+    place = window.hold(model, key, work, reference)
+    sensor_moved = disputes.note_movement(model, key, work, reference.y)
+    if contradicted or dispute.contradictions > 0:
+        disputes.weigh(model, key, expected, reference.y, contradicted, sensor_moved)
+    if dispute.visiting and reference.kind != CALIBRATION:
+        dispute.founding = dispute.visiting = 0
+    believed = not (contradicted or dispute.deadlocked)
+    key.window_learned[place] = believed
+    return believed
+
+
+@inlined
 def take(
     model: Model, key: Key, work: Work, fresh: Key,
     published: Forecast, period: Period, reference: Reference, time: float,
 ) -> tuple[int, bool]:  # fmt: skip
     """Take a reference, after the references' clock has. Returns its status, and whether it taught."""
-    history, scales, dispute = key.history, key.scales, key.dispute
+    history, scales, dispute, kind = key.history, key.scales, key.dispute, reference.kind
+    since_last = abs(published.gap - scales.unlearned)
     expected = _prepare(model, key, work, fresh, published, period, reference)
-    gap, behind = expected.gap, (key.reference_clock.time - time) / 1000
+    behind = (key.reference_clock.time - time) / 1000
+    late = behind > 0
+    unlearned = expected.gap + (behind if late else 0.0)
     contradicted = disputes.contradicts(model, key, expected, reference)
     stuck.note_rest(model, key, reference.y, contradicted)
+    trusted = visits.is_trusted(model, key, expected, kind)
 
-    trusted, judged = visits.is_trusted(model, key, expected, reference.kind), False
-    measures_drift = reference.kind == TARE or not (trusted or contradicted or behind > 0)
-    if measures_drift and disputes.is_pause(model, key, gap) and (scales.dof > 0 or history.adopted):
-        expected = visits.end_pause(model, key, work, expected, reference)
-    if trusted:
-        disputes.settle(key)
-        dispute.suspects = 0
-        # A curve without an intercept has no offset for a tare to move.
-        believed = model.intercept or reference.kind != TARE
-        if believed:
-            expected = visits.make_room(model, key, work, expected, reference, contradicted)
-        if reference.kind == CALIBRATION:
-            key.window_learned[window.hold(model, key, work, reference)] = 1.0
-            judged, contradicted = True, False
-    elif stuck.is_stuck(model, key, scales.main, work.x[scales.main], history.target_centre + expected.mean):
+    predicted = history.target_centre + expected.mean
+    is_stuck = not trusted and stuck.is_stuck(model, key, scales.main, work.x[scales.main], predicted)
+    if is_stuck:
         disputes.settle(key)
         disputes.doubt_drift(key)
-        believed = False
+    # A curve without an intercept has no offset for a tare to move.
+    if is_stuck or (kind == TARE and not model.intercept):
+        scales.unlearned = unlearned
+        return OK, False
+
+    measures_drift = kind == TARE or not (trusted or contradicted or late)
+    paused = disputes.is_pause(model, key, min(since_last, expected.gap))
+    if measures_drift and paused and (scales.dof > 0 or history.adopted):
+        expected = visits.end_pause(model, key, work, expected, reference)
+    if trusted:
+        expected = _trust(model, key, work, expected, reference, contradicted)
+        believed, contradicted, late = True, False, False
     else:
-        disputes.add_suspect(model, key, abs(published.gap), contradicted)
-        place = window.hold(model, key, work, reference)
-        sensor_moved = disputes.note_movement(model, key, work, reference.y)
-        if contradicted or dispute.contradictions > 0:
-            disputes.weigh(model, key, expected, reference.y, contradicted, sensor_moved)
-        believed, judged = not (contradicted or dispute.deadlocked), True
-        key.window_learned[place] = believed
-        if dispute.visiting and reference.kind != CALIBRATION:
-            dispute.founding = dispute.visiting = 0
+        believed = _doubt(model, key, work, expected, reference, contradicted, since_last)
     dispute.founding &= dispute.held <= model.window
 
-    late = behind > 0 and not trusted
     if believed:
         y, freed = reference.y - history.target_centre, trusted and history.has_curve
-        if freed and reference.kind == TARE:
+        if freed and kind == TARE:
             learning.tare(model, key, work, expected, y, reference.variance)
         else:
             learning.assimilate(model, key, work, expected, y, reference.variance, late, freed)
         dispute.failed_checks = 0
-    verdict, replaced = _reconsider(model, key, work, fresh, contradicted) if judged else (OK, False)
+    verdict, replaced = OK, False
+    if kind == CALIBRATION or not trusted:
+        verdict, replaced = _reconsider(model, key, work, fresh, contradicted)
     if verdict == OUTLIER and not contradicted:
         disputes.weigh(model, key, expected, reference.y, True, False)
-    scales.unlearned = 0.0 if replaced or (believed and not late) else gap + (behind if behind > 0 else 0.0)
+    scales.unlearned = 0.0 if replaced or (believed and not late) else unlearned
+
     # It takes numbers a hundred orders of magnitude apart, and then nothing learned is of any use.
     if not dot(key.mean, key.mean, model.states) * 0 + scales.noise + scales.target_variance < math.inf:
         learning.start(model, key, work, fresh, True)

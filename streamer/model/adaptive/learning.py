@@ -60,13 +60,10 @@ def assimilate(
     which the curve was `freed` tells of the noise only if the curve had little room to meet it.
     """
     history, point = key.history, expected.point
-    noise = point.loudness * filter.white_variance(model, key) + scales.own_noise(model, key, stated)
-    noise += min(point.doubt / filter.unit(key), model.diffuse)
+    own = scales.own_noise(model, key, stated) + min(point.doubt / filter.unit(key), model.diffuse)
+    noise = own + point.loudness * filter.white_variance(model, key)
+    error = (y - expected.mean) / math.sqrt((expected.variance + own) * scale_of(key, expected))
     loadings, settled = work.loadings, history.learned >= model.window
-    error = (y - expected.mean) / math.sqrt(
-        (expected.variance + noise - point.loudness * filter.white_variance(model, key))
-        * scale_of(key, expected)
-    )
     if late:
         loadings = work.decayed
         noise += point.loudness * expected.step.fast_added + expected.drift
@@ -75,8 +72,9 @@ def assimilate(
         pass_time(model, key, work, expected)
         if expected.gap != 0 and history.learned > 0:
             scales.learn_cadence(model, key, abs(expected.gap))
-    if settled and not freed and abs(error) > model.evidence:
-        noise += expected.variance * (abs(error) / model.evidence - 1)  # Huber's weight
+    # Huber's weight. An error beyond all measure only shows that y had never moved, and so had no noise.
+    if settled and not freed and model.evidence < abs(error) < math.sqrt(model.diffuse):
+        noise += expected.variance * (abs(error) / model.evidence - 1)
 
     surplus = 0.0 if freed else (key.scales.oversampling - 1) * point.loudness
     variance = filter.observe(model, key, work, loadings, y, noise + surplus) - surplus
@@ -120,15 +118,13 @@ def start(model: Model, key: Key, work: Work, fresh: Key, with_prior: bool) -> N
         clear(moments, model.terms)
     copy(fresh.lows, key.lows, model.features)
     copy(fresh.highs, key.highs, model.features)
-    own = key.scales
-    own.noise = own.step_noise = own.burst_noise = own.noise_floor = fresh.scales.noise
-    own.dof = fresh.scales.dof
-    own.growth = own.correlation = own.fast_lifetime = own.last_residual = own.error_trace = 0.0
-    own.oversampling = 1.0
-    own.pending_walk = own.leftover = own.target_step = own.tail = own.recent_error = own.drift_gain = (
-        own.trend
-    ) = own.leverage = own.target_mean = own.target_variance = 0.0
-    own.walked = key.history.learned = 0
+    own, new = key.scales, fresh.scales
+    own.noise = own.step_noise = own.burst_noise = own.noise_floor = new.noise
+    own.dof, own.oversampling, own.walked = new.dof, 1.0, 0
+    own.growth = own.tail = own.correlation = own.fast_lifetime = own.last_residual = own.leftover = 0.0
+    own.recent_error = own.error_trace = own.drift_gain = own.trend = own.pending_walk = 0.0
+    own.leverage = own.target_mean = own.target_variance = own.target_step = 0.0
+    key.history.learned = 0
     key.history.adopted = with_prior and model.has_prior
 
 

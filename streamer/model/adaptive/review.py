@@ -64,12 +64,11 @@ def _worst(model: Model, key: Key, work: Work, count: int, misfit: float, pairs:
 
 
 @subroutine
-def review(model: Model, key: Key, work: Work, fresh: Key) -> bool:
-    """Judge each of a young curve's references against the rest, and fit it again without up to two.
+def leave_out_wild(model: Model, key: Key, work: Work, count: int) -> bool:
+    """Judge each of the latest references against the rest, and mark all but up to two as `work.kept`.
 
-    Returns whether the curve was fitted again.
+    Returns False if something is wrong among them, but it is not yet known which.
     """
-    count = key.dispute.held
     window.keep_all(work, count)
     misfit, dof, _ = window.fit_freely(model, key, work, count)
     first = second = -1
@@ -89,12 +88,21 @@ def review(model: Model, key: Key, work: Work, fresh: Key) -> bool:
             if misfit - runner_up > model.evidence * least + misfit / math.sqrt(model.diffuse):
                 wild = tried
             elif tried == 1:
-                return False  # Leaving out another would do as well, so it is not yet known which is wrong.
+                work.kept[worst] = 1.0
+                return False
         misfit = remaining
-    differs = False
     for age in range(count):
         work.kept[age] = not ((wild >= 1 and age == first) or (wild == 2 and age == second))
-        differs |= work.kept[age] != key.window_learned[window.place_of(model, key, age)]
+    return True
+
+
+@subroutine
+def review(model: Model, key: Key, work: Work, fresh: Key) -> bool:
+    """Fit a young curve again if it has learned a wild reference, or held back a sound one, and say so."""
+    count, differs = key.dispute.held, False
+    if leave_out_wild(model, key, work, count):
+        for age in range(count):
+            differs |= work.kept[age] != key.window_learned[window.place_of(model, key, age)]
     if differs:
         learning.refit(model, key, work, fresh, count, True)
     return differs

@@ -38,6 +38,10 @@ def learn_units(model: Model, key: Key, work: Work, y: float) -> None:
         deviation = work.levelled[term] - key.term_mean[term]
         key.term_mean[term] += centring * deviation
         key.term_variance[term] += share * deviation * deviation - rate * key.term_variance[term]
+        # After a long rest the variance is next to nothing, and must catch up at once when x moves again.
+        key.term_variance[term] = max(
+            key.term_variance[term], share / rate * deviation**2 / long_memory(model)
+        )
         key.term_covariance[term] += share * deviation * target - rate * key.term_covariance[term]
     widen_ranges(model, key, work.bounded_x)
     most = 0.0
@@ -118,7 +122,8 @@ def learn_noise(model: Model, key: Key, expected: Forecast, y: float, variance: 
     rate = 1 / min(scales.dof, model.memory * scales.oversampling)
     error = (y - expected.mean) ** 2 / variance
     residual = (y - expected.point.curve) ** 2 / max(expected.scatter, variance)
-    if scales.dof > model.few:
+    # One large error counts for only so much, unless there has been no noise at all to measure it by.
+    if scales.dof > model.few and (scales.noise > least or scales.noise_floor > 0):
         residual = min(residual, model.evidence**2 * scales.noise)
         error = min(error, model.evidence**2 * max(scales.step_noise, scales.burst_noise))
     # A reference that comes after a gap tells more of the residuals than one of a correlated run does.

@@ -13,8 +13,10 @@ from streamer.model.results import CALIBRATION, TARE
 
 @helper
 def is_trusted(model: Model, key: Key, expected: Forecast, kind: int) -> bool:
-    """A visit's points are never doubted for disagreeing with the old curve. They may be for disagreeing
-    with the visit's own, once that rests on enough of them."""
+    """Whether a reference is learned even if it contradicts the curve.
+
+    A calibration point is, until the visit's own curve rests on enough points to judge it by.
+    """
     history, dispute = key.history, key.dispute
     if kind == CALIBRATION:
         established = (
