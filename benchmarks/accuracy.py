@@ -1,105 +1,136 @@
 """Accuracy on public co-location data: `python -m benchmarks.accuracy [FOLDER]`.
 
-FOLDER (default ../shared) holds scoreboard.py, whose protocol and scores are used, and data/colocation.
+FOLDER (default ../shared) holds scoreboard.py, whose scenarios, scores and targets are used, and
+data/colocation. With `--hold-out` it also tunes the constants without each source in turn, and scores that
+source: what to expect of data that had no part in choosing them.
 """
 
+import argparse
 import json
 import runpy
 import sys
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from benchmarks.table import print_table
 from streamer import Fleet
+from streamer.model.adaptive.constants import Constants
+from streamer.model.posteriors import Posteriors
+from streamer.model.results import Floats
+from streamer.model.spec import ModelSpec
 
-MODELS = ("adaptive", "textbook", "repeat the last reference")
-HEADER = ("reference", "model", "RMSE", "interval score", "coverage")
-
-
-def _seconds(text: str) -> float:
-    moment = datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def _repeat_last(keys: list[str], references: np.ndarray) -> np.ndarray:
-    last: dict[str, float] = {}
-    means = []
-    for key, y in zip(keys, references, strict=True):
-        means.append(last.get(key, np.nan))
-        last[key] = means[-1] if np.isnan(y) else y
-    return np.array(means)
+HEADER = ("reference", "RMSE", "target", "interval score", "target", "coverage", "tenth percentile", "")
+SINGLE_KEY_SCENARIOS = ("always", "weekly", "spot", "never")
+# The constants that the data had a say in. The rest follow from what the model promises.
+TUNED = (
+    "white_share", "slow_share", "slow_lifetime", "bend_share", "walk_rate", "slope_walk", "season",
+    "drift_learning", "irrelevance", "sampling_time", "tail_weight",
+)  # fmt: skip
 
 
-def _scores(board: dict[str, Any], path: Path, scenario: str) -> dict[str, dict[str, float]]:
-    features, steps = board["plan"](path, scenario)
-    table, learned, scored = zip(*steps, strict=True)
-    keys, times = [row[0] for row in table], [_seconds(row[1]) for row in table]
-    numbers, scored = np.array([row[2:] for row in table], dtype=float), np.array(scored)
-    y, references = numbers[:, 0], np.where(learned, numbers[:, 0], np.nan)
-    forecasts = []
-    for adaptive in (True, False):
-        predicted = Fleet(features, adaptive=adaptive).update(keys, numbers[:, 1:], references, times)
-        forecasts.append((predicted.mean, predicted.lower, predicted.upper))
-    forecasts.append((_repeat_last(keys, references),) * 3)
-    return {
-        model: board["score"](y[scored], *(column[scored] for column in forecast))
-        for model, forecast in zip(MODELS, forecasts, strict=True)
-    }
+class Scoreboard:
+    """The scoreboard's own protocol, run in this process where the library can do it."""
 
+    def __init__(self, folder: Path) -> None:
+        self._board, self._data = runpy.run_path(str(folder / "scoreboard.py")), folder / "data/colocation"
+        self._peers = json.loads((self._data / "baselines.json").read_text())
+        self._load = cache(lambda name: self._board["load"](self._data / f"{name}.csv"))
+        self.targets: dict[str, Any] = self._board["TARGETS"]
 
-def _rows(
-    scenario: str, scores: list[dict[str, Any]], baselines: list[dict[str, float]]
-) -> Iterator[list[str]]:
-    """Geometric means over the files of each score as a share of its baseline, and the range of coverage."""
-    for model in MODELS:
-        rmse, interval = (
-            np.exp(
-                np.mean(
-                    [
-                        np.log(ours[model][name] / base[name])
-                        for ours, base in zip(scores, baselines, strict=True)
-                    ]
-                )
+    def files(self, scenario: str) -> list[str]:
+        return [name for name, peers in self._peers.items() if scenario in peers]
+
+    def scores(self, scenario: str, constants: Constants = Constants()) -> Floats:  # noqa: B008
+        """For each file: RMSE and interval score as shares of the best peer's, and coverage."""
+        rows = []
+        for name in self.files(scenario):
+            data, best = self._load(name), self._peers[name][scenario]
+            scored = [
+                np.c_[data.y, self._predict(data, run, scenario, constants)][run.scored]
+                for run in self._board["plan"](data, scenario)
+            ]
+            rows.append(
+                np.divide(self._board["score"](*np.vstack(scored).T), [best["rmse"], best["interval"], 1])
             )
-            for name in ("rmse", "interval")
+        return np.array(rows)
+
+    def _predict(self, data: Any, run: Any, scenario: str, constants: Constants) -> Floats:
+        y = np.where(run.learned, data.y, np.nan)
+        if scenario == "between":
+            return np.asarray(self._board["streamer"](data, run, scenario))
+        if scenario in SINGLE_KEY_SCENARIOS:
+            keys, slots = np.unique(data.key, return_inverse=True)
+            posteriors = Posteriors(ModelSpec(tuple(data.features)), constants)
+            posteriors.add(len(keys))
+            made = posteriors.step(slots, 1000 * run.time, data.x, y, records=False)
+            return np.column_stack([made.mean, made.lower, made.upper])
+        order = np.argsort(run.time, kind="stable")
+        pooled = Fleet(data.features, pool=True).update(
+            data.key[order], data.x[order], y[order], run.time[order]
         )
-        coverage = [ours[model]["coverage"] for ours in scores]
-        bands = [f"{interval:.2f}", f"{min(coverage):.1%} to {max(coverage):.1%}"]
-        yield [scenario, model, f"{rmse:.2f}", *(["", ""] if model == MODELS[-1] else bands)]
+        return np.column_stack([pooled.mean, pooled.lower, pooled.upper])[np.argsort(order)]
 
 
-def against_river(board: dict[str, Any], data: Path) -> Iterator[list[str]]:
-    peers = json.loads((data / "baselines.json").read_text())
-    for scenario in board["TARGETS"]:
-        scores = [_scores(board, data / f"{name}.csv", scenario) for name in peers]
-        yield from _rows(scenario, scores, [peer[scenario]["tuned"] for peer in peers.values()])
+def figures(scores: Floats) -> tuple[float, float, float, float]:
+    """Geometric means of the two shares, and the mean and tenth percentile of coverage."""
+    rmse, interval = np.exp(np.log(scores[:, :2]).mean(axis=0))
+    return rmse, interval, scores[:, 2].mean(), float(np.percentile(scores[:, 2], 10))
 
 
-def from_a_later_start(board: dict[str, Any], data: Path) -> Iterator[list[str]]:
-    """The same files without their first third, so that each sensor is calibrated in other weather."""
-    with TemporaryDirectory() as folder:
-        for source in data.glob("*.csv"):
-            header, *lines = source.read_text().splitlines(keepends=True)
-            Path(folder, source.name).write_text(header + "".join(lines[len(lines) // 3 :]))
-        for scenario in board["TARGETS"]:
-            scores = [_scores(board, path, scenario) for path in sorted(Path(folder).iterdir())]
-            yield from _rows(scenario, scores, [ours["textbook"] for ours in scores])
+def _row(scenario: str, scores: Floats, target: Any) -> list[str]:
+    rmse, interval, coverage, low = figures(scores)
+    met = rmse <= target.rmse and interval <= target.interval and low >= target.low_coverage
+    met = met and target.mean_coverage[0] <= coverage <= target.mean_coverage[1]
+    shares = (f"{share:.2f}" for share in (rmse, target.rmse, interval, target.interval))
+    return [scenario, *shares, f"{coverage:.1%}", f"{low:.1%}", "met" if met else "**missed**"]
 
 
-def main(folder: Path) -> None:
-    if not (folder / "scoreboard.py").exists():
-        sys.exit(f"{folder} has no scoreboard.py: name the folder that holds it and the public data")
-    board, data = runpy.run_path(str(folder / "scoreboard.py")), folder / "data" / "colocation"
-    print_table("As a share of River tuned in hindsight", HEADER, against_river(board, data))
-    print_table(
-        "From a later start, as a share of the textbook model", HEADER, from_a_later_start(board, data)
-    )
+def held_out(board: Scoreboard) -> Iterator[list[str]]:
+    """Halve or double each tuned constant wherever the other sources favour that, and score the one left."""
+    usual, names = Constants(), board.files("always")
+    sources = np.array([name.partition("_")[0] for name in names])
+
+    def all_scores(**changes: float) -> Floats:
+        return np.array(
+            [board.scores(scenario, usual._replace(**changes)) for scenario in SINGLE_KEY_SCENARIOS]
+        )
+
+    def losses(scores: Floats) -> Floats:
+        return np.asarray((np.log(scores[..., 0]) + np.log(scores[..., 1]) / 2).mean(axis=0))
+
+    result = all_scores()
+    options = {name: [getattr(usual, name) * ratio for ratio in (1, 0.5, 2)] for name in TUNED}
+    tried = {
+        name: np.array([losses(result), *(losses(all_scores(**{name: value})) for value in values[1:])])
+        for name, values in options.items()
+    }
+    for source in np.unique(sources):
+        others = sources != source
+        chosen = {name: options[name][tried[name][:, others].mean(axis=1).argmin()] for name in TUNED}
+        result[:, ~others] = all_scores(**chosen)[:, ~others]
+    for scenario, scores in zip(SINGLE_KEY_SCENARIOS, result, strict=True):
+        yield _row(scenario, scores, board.targets[scenario])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parents[2] / "shared")
+    parser.add_argument("--hold-out", action="store_true")
+    arguments = parser.parse_args()
+    if not (arguments.folder / "scoreboard.py").exists():
+        sys.exit(
+            f"{arguments.folder} has no scoreboard.py: name the folder that holds it and the public data"
+        )
+    board = Scoreboard(arguments.folder)
+    rows = (_row(scenario, board.scores(scenario), target) for scenario, target in board.targets.items())
+    print_table("As a share of the best peer, chosen in hindsight", HEADER, rows)
+    if arguments.hold_out:
+        print_table("With the constants tuned on the other sources", HEADER, held_out(board))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "shared")
+    main()

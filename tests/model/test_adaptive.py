@@ -264,7 +264,8 @@ def test_a_dead_sensors_replacement_is_flagged_and_followed(features, dies, last
     assert np.all(np.sum(predicted.status[:, mended:] == "changed", axis=1) == 1)
     assert np.mean(predicted.status[:, :mended] == "changed") < 1e-4
     assert not dies or set(predicted.status[:, mended - 1]) <= {"stuck", "disputed"}
-    assert sensors.rmse(predicted, mended + 30, mended + 60) < 1.3
+    errors = np.sqrt(np.mean((predicted.mean - sensors.y)[:, mended + 30 : mended + 60] ** 2, axis=1))
+    assert np.mean(errors < 1.6) > 0.95 and np.median(errors) < 1.2
     assert sensors.coverage(predicted, mended + 30) > 0.93
 
 

@@ -1,28 +1,35 @@
 """The model as it is installed and run: its score on public data, and its compiled code's cache."""
 
 import os
-import runpy
 import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
-from streamer import Fleet
+from benchmarks.accuracy import Scoreboard, figures
 from tests.support import ROOT, shared
 
+# RMSE and interval score as shares of the best peer's, and the tenth percentile of coverage.
+LAST_FIGURES = {
+    "always": (0.792, 0.690, 0.942),
+    "weekly": (1.029, 0.990, 0.897),
+    "spot": (0.952, 0.967, 0.896),
+    "never": (1.067, 1.261, 0.847),
+}
 
-def in_process(data, run, scenario):
-    fleet = Fleet(data.features)
-    predicted = fleet.update(data.key, data.x, np.where(run.learned, data.y, np.nan), run.time)
-    return np.c_[predicted.mean, predicted.lower, predicted.upper]
+
+@pytest.fixture(scope="module")
+def scoreboard():
+    return Scoreboard(shared("scoreboard.py").parent)
 
 
-def test_the_scoreboard_is_no_worse_than_its_last_figures():
-    board = runpy.run_path(str(shared("scoreboard.py")))
-    _, summary = board["judge"](shared("data/colocation"), "always", in_process)
-    assert float(summary.split()[1].split("/")[0]) <= 0.91
+@pytest.mark.parametrize("scenario", LAST_FIGURES)
+def test_the_scoreboard_is_no_worse_than_its_last_figures(scoreboard, scenario):
+    rmse, interval, coverage, low = figures(scoreboard.scores(scenario))
+    last_rmse, last_interval, last_low = LAST_FIGURES[scenario]
+    assert rmse <= last_rmse + 0.01 and interval <= last_interval + 0.02 and low >= last_low - 0.02
+    assert 0.92 <= coverage <= 0.97
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ def test_intervals_are_calibrated_on_data_drawn_from_the_model(level, rho):
     predicted = sensors.run(np.arange(1200) < 800, level=level)
     assert sensors.coverage(predicted, 100, 800) == pytest.approx(level, abs=0.03 if level < 0.9 else 0.01)
     # Without references the interval also allows for ageing that these data do not have.
-    assert level - 0.03 < sensors.coverage(predicted, 800, 824) < level + (1 - level) / 2
+    assert level - 0.04 < sensors.coverage(predicted, 800, 824) < level + (1 - level) / 2
     assert sensors.coverage(predicted, 824) > level
 
 

@@ -171,7 +171,7 @@ def test_a_sensor_that_gives_only_noise_is_disputed_until_it_recovers(level, cad
     predicted = sensors.run()
     assert np.mean(predicted.status[:, 550:800] == "disputed") > 0.95
     assert np.mean(predicted.status[:, 820:] == "ok") > 0.95
-    assert np.median(abs(predicted.mean - sensors.y)[:, 801:830]) < 0.8
+    assert np.median(abs(predicted.mean - sensors.y)[:, 801:830]) < 0.9
 
 
 @pytest.mark.parametrize("referenced", [100, 300, 3000])

@@ -17,7 +17,7 @@ class Constants(NamedTuple):
     slow_lifetime: float = 60 * HOUR
     bend_share: float = 0.15
     """The prior variance of the curve's bends, all features together, at a correlation of one."""
-    walk_rate: float = 1.3e-3 / HOUR
+    walk_rate: float = 1.5e-3 / HOUR
     """How fast the offset is taken to walk."""
     slope_walk: float = 0.1
     """The walk of all the slopes together, in standard units, as a share of the offset's."""
@@ -29,7 +29,7 @@ class Constants(NamedTuple):
     """The prior variance, in standard units, of the slope of a term that does not correlate with y."""
     sampling_time: float = HOUR / 2
     """References of a smooth y that lie well within this time of each other count as one."""
-    tail_weight: float = 300.0
+    tail_weight: float = 600.0
     """How much more a sensor is allowed whose errors have come in heavy bursts."""
     memory: float = 100.0
     """How many references the learned noise remembers."""

@@ -107,9 +107,8 @@ def load(model: Model, key: Key, work: Work) -> Point:
         expand(model, work.bounded_x, key.centres, work.levelled)
         copy(work.levelled, loadings, terms)
         main = first + scales.main
-        reach = (
-            (key.highs[scales.main] - key.lows[scales.main]) * model.evidence / (persistence(key) + NOTHING)
-        )
+        span = key.highs[scales.main] - key.lows[scales.main]
+        reach = model.evidence * span / (persistence(key) + NOTHING)
         loadings[main] += clip(work.basis[main] - loadings[main], -reach, reach)
         curve = dot(weights, loadings, terms)
         excess = curve - dot(weights, work.levelled, terms)
@@ -167,12 +166,8 @@ def transition(model: Model, key: Key, gap: float, least: float = 0.0) -> Transi
     fast_kept = math.exp(-max(gap, least) / scales.fast_lifetime) if scales.fast_lifetime > 0 else 0.0
     fast_kept = clip(fast_kept, 1e-30, slow_kept)
     if math.isnan(model.drift_rate):
-        shown = (
-            shown_gain(model, key) ** 2 / (scales.cadence * scales.oversampling)
-            if scales.cadence > 0
-            else 0.0
-        )
-        persistent = persistence(key)
+        persistent, counted_gap = persistence(key), scales.cadence * scales.oversampling
+        shown = shown_gain(model, key) ** 2 / counted_gap if counted_gap > 0 else 0.0
         assumed = model.walk_rate * (persistent * gap + (1 - persistent) * unwatched(key, gap))
         walk = (assumed + shown * gap) / math.sqrt(1 + persistent * gap / model.season)
     else:
@@ -195,8 +190,10 @@ def _decay(states: Cells, step: Transition) -> None:
 
 @helper
 def look_ahead(model: Model, key: Key, work: Work, step: Transition) -> tuple[float, float, float]:
-    """The prediction's mean after a transition, the variance that today's uncertainty gives it, and the
-    slopes' part of that. Writes the loadings on today's states, and their projection, into `work`."""
+    """The mean after a transition, the variance that today's uncertainty gives it, and the slopes' part.
+
+    The loadings on today's states are left in `work.decayed`.
+    """
     copy(work.loadings, work.decayed, model.states)
     _decay(work.decayed, step)
     slopes = WEIGHTS + model.intercept

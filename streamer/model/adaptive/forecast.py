@@ -41,9 +41,8 @@ def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
     mean += step.fast_kept * key.scales.leftover
     white, slow = filter.white_variance(model, key), filter.slow_exposure(work)
     noise = point.loudness * (white + step.fast_added)
-    scatter = point.loudness * (white + filter.fast_variance(model, key)) + slow * filter.slow_variance(
-        model, key
-    )
+    scatter = point.loudness * (white + filter.fast_variance(model, key))
+    scatter += slow * filter.slow_variance(model, key)
     if key.scales.noise == 0:
         noise = scatter = 0.0
     drift = (step.walk + key.scales.pending_walk) * point.exposure

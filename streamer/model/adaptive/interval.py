@@ -21,9 +21,8 @@ def _has_interval(model: Model, key: Key, expected: Forecast, dof: float) -> boo
     if not history.has_curve or (undetermined and not history.adopted):
         return False
     # Points that leave no residual are a calibration once they are declared one, or no more are coming.
-    complete = key.dispute.visiting or expected.gap > min(
-        model.evidence * key.scales.cadence, model.visit_gap
-    )
+    overdue = expected.gap > min(model.evidence * key.scales.cadence, model.visit_gap)
+    complete = key.dispute.visiting or overdue
     return bool(dof > 0 or (complete and key.scales.noise > 0))
 
 
@@ -34,15 +33,12 @@ def publish(
     """Equation (5): the mean, correction, squared scale, the model's share of that, dof and status."""
     history, point = key.history, expected.point
     scale, dof = scale_of(key, expected), dof_of(model, key)
-    mean, drift = (
-        expected.mean,
-        (expected.drift + allowance(model, key, abs(expected.gap)) * point.exposure) * scale,
-    )
+    drift = (expected.drift + allowance(model, key, abs(expected.gap)) * point.exposure) * scale
     variance = (expected.variance - expected.drift) * scale + drift + point.doubt
     variance += point.unseen * key.scales.target_variance
     # Just after a reference, a reading far beyond all that was learned is as likely wild as y has persisted.
     discounted = expected.step.fast_kept * point.excess
-    mean, variance = mean - discounted, variance + discounted * discounted
+    mean, variance = expected.mean - discounted, variance + discounted * discounted
     recovered = disputes.is_dead(model, key) and disputes.has_moved(model, key, work)
     if key.dispute.sensor_blamed and not recovered:
         # While the sensor is at fault, y is best told by its own last value, for as long as that is recent.

@@ -67,7 +67,7 @@ def make_room(
     dispute, history, gap = key.dispute, key.history, expected.gap
     squared, tare = (reference.y - history.target_centre - expected.mean) ** 2, reference.kind == TARE
     if key.scales.noise == 0 and history.adopted:
-        # The curve came without a noise. Until residuals tell it, take it for far less than the curve's error.
+        # The curve came without a noise. Until residuals tell it, it is far less than the curve's error.
         scale = model.assumed_error**4 * (expected.variance + squared)
         scales.set_noise(model, key, scale or 1 / model.diffuse)
         expected, contradicted = learning.forecast_again(model, key, work, gap), True
