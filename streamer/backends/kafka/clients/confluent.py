@@ -59,6 +59,8 @@ _WRITER: Config = {
     "enable.idempotence": True,
     "delivery.report.only.error": True,
     "compression.type": "lz4",
+    # Short, so that a small transaction's messages travel while its offsets do.
+    "linger.ms": 2,
     "message.max.bytes": MAX_RECORD_BYTES,
     # Callers bound the queue, by committing or flushing.
     "queue.buffering.max.messages": 0,
