@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 import psutil
 
-from benchmarks import files, fleets, latency, library, mqtt, throughput
+from benchmarks import files, fleets, latency, library, mqtt, schemas, throughput
 from benchmarks.lab import Lab
 from benchmarks.table import TARGET_HEADER, print_table
 from tests.broker import KAFKA_VERSION
@@ -27,6 +27,7 @@ TARGETS = {
     "replay": files.replay,
     "startup": files.startup,
     "million": fleets.million,
+    "schemas": schemas.rows,
     "mqtt": mqtt.rows,
 }
 TABLES = {
