@@ -10,7 +10,7 @@ from streamer import Fleet
 from tests.support import shared
 
 # RMSE and interval score as shares of the best peer's, and the tenth percentile of coverage.
-LAST_FIGURES = {"anchored": (0.99, 1.08, 0.93), "borrowed": (0.87, 0.92, 0.88)}
+LAST_FIGURES = {"anchored": (0.98, 1.01, 0.93), "borrowed": (0.88, 0.93, 0.88)}
 
 
 @pytest.fixture(scope="module")

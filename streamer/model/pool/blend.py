@@ -21,7 +21,7 @@ LASTING_SLOPE_NOISE = 0.02
 """The same for the slopes that those references give."""
 USUAL_MISFIT = 4.0
 """The χ² of a key's offset and gain, beyond which the unit is taken to be an unusual one."""
-USUAL_GAP = 0.6
+USUAL_GAP = 0.2
 """A squared gap between the two predictions beyond this share of their variances counts against the fleet."""
 OUT_OF_REACH = 200.0
 """At this squared distance from its references, half of a key's model variance is put down to that."""
@@ -225,6 +225,7 @@ def combine(
             doubt = min(noise * distance * (2 / worth + LASTING_SLOPE_NOISE), model_variance)
             doubt += (model_variance - doubt) * distance**2 / (distance**2 + OUT_OF_REACH**2)
             worse = shown.belief * max(shown.fitted_error - shown.own_error, 0.0)
+            worse += (oddness - 1) * borrowed.noise
             lean = doubt / (doubt + caution * spread + worse + _TINY)
             # A few references in a row understate both the noise and their own error. The fleet knows better.
             least = noise + min(borrowed.noise * (1 + distance) / worth, oddness * borrowed.spread)

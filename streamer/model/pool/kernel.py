@@ -140,8 +140,8 @@ def compiled_loop() -> Any:
                 elif status in (OK, STALE) and not math.isnan(tolerance):
                     statuses[row] = STALE if half_width > tolerance else OK
                 _publish(own, row, forecast, half_width)
-            if not math.isnan(ys[row]):
-                remember(moments, plain.features, x, ys[row], kinds[row], status, n, age, frozen[row])
+            if not math.isnan(ys[row]) and not frozen[row]:
+                remember(moments, plain.features, x, ys[row], kinds[row], status, n, age)
         return stop
 
     return kernel(run, nogil=True)

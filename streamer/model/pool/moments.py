@@ -31,24 +31,16 @@ def is_learned(kind: int, status: int) -> bool:
 
 @helper
 def remember(
-    moments: Cells,
-    features: int,
-    x: Cells,
-    y: float,
-    kind: int,
-    status: int,
-    n: int,
-    age: float,
-    frozen: bool,
+    moments: Cells, features: int, x: Cells, y: float, kind: int, status: int, n: int, age: float
 ) -> None:
     """Take a reference that came `age` seconds after the last of the key's n others."""
     if kind == CHECK:
         return
     begins_anew = kind == TARE or (kind == CALIBRATION and age > _VISIT) or status == CHANGED
-    if moments[COUNT] != n or n == 0 or (begins_anew and not frozen):
+    if moments[COUNT] != n or n == 0 or begins_anew:
         moments[WEIGHT] = 0.0
     moments[COUNT] = n + 1
-    if frozen or not is_learned(kind, status):
+    if not is_learned(kind, status):
         return
     moments[WEIGHT] = 1 + (moments[WEIGHT] * MEMORY / (MEMORY + age) if age > 0 else moments[WEIGHT])
     share, means = 1 / moments[WEIGHT], at(moments, MEANS)
