@@ -45,12 +45,10 @@ def figures():
 @pytest.mark.parametrize("scenario", LAST_FIGURES)
 def test_the_scores_are_no_worse_than_the_last_ones(figures, scenario):
     rows, (rmse, interval, coverage) = figures(scenario, scenario), LAST_FIGURES[scenario]
-    print(rows.round(2), np.exp(np.log(rows).mean(axis=0)), rows[:, 2].mean(), np.percentile(rows[:, 2], 10))
     assert (np.exp(np.log(rows[:, :2]).mean(axis=0)) <= [rmse + 0.01, interval + 0.02]).all()
     assert np.percentile(rows[:, 2], 10) >= coverage - 0.02
     assert 0.92 <= rows[:, 2].mean() <= 0.98
     if scenario == "anchored":
         over_never = rows[:, 0] / figures("never", "anchored")[:, 0]
-        print(over_never.round(2))
         assert over_never.max() <= 1.05
         assert np.exp(np.log(over_never).mean()) <= 0.95
