@@ -205,3 +205,10 @@ def test_a_rollback_sees_past_a_reset_and_a_wrong_set_that_no_reading_has_follow
     tool("set", write(tmp_path / "wrong.csv", "key,intercept,x\na,0,100\n"))
     tool("rollback", "a", "--to", datetime.fromtimestamp(good["time"] / 1000, UTC).isoformat())
     assert tool("show", "a").lines[0]["mean"] == pytest.approx(good["mean"])
+
+
+def test_a_command_that_replaces_the_curve_is_dated_just_after_the_last_reading(tool, tmp_path):
+    last_reading = tool("list").lines[1]["last_reading_time"]
+    tool("freeze", "a")
+    tool("set", write(tmp_path / "wrong.csv", "key,intercept,x\na,0,100\n"))
+    assert [record["time"] - last_reading for record in tool("history", "a").lines[-2:]] == [0, 1]
