@@ -137,8 +137,7 @@ def reset(settings: Settings, store: StateStore, keys: list[str], target: str | 
     traces = Whereabouts(store, keys).traces
     require_known(keys, traces)
     orders = {
-        number: [Reset(key, target) for key in _keys_in(number, traces)]
-        for number in store.partitions()
+        number: [Reset(key, target) for key in _keys_in(number, traces)] for number in store.partitions()
     }
     carry_out(settings, store, orders)
 
