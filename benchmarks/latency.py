@@ -37,8 +37,9 @@ def latency(lab: Lab) -> Iterator[Row]:
     median, p99, longest = 1000 * np.quantile(delays, [0.5, 0.99, 1])
     basis = f"median {median:.0f} ms, longest {longest:.0f} ms"
     yield at_most("caught up at 5,000 events a second, 20,000 keys", p99, 50, "p99 {:.0f} ms", basis)
-    basis = f"{written:.0f} and {theirs:.0f} bytes an event"
-    yield at_most("the same, bytes to the broker", written / max(theirs, 1), 1, "{:.2f} times Streams", basis)
+    if theirs:  # The logs of a broker that the lab did not start cannot be seen.
+        basis = f"{written:.0f} and {theirs:.0f} bytes an event"
+        yield at_most("the same, bytes to the broker", written / theirs, 1, "{:.2f} times Streams", basis)
     yield at_most("an idle worker", idle, 0.02, "{:.1%} of a core")
 
 

@@ -52,6 +52,7 @@ def _seconds(workload: Workload, path: Path, adaptive: bool) -> float:
     from streamer import Fleet
 
     table, rounds = pyarrow.parquet.read_table(path), []
+    table = table.set_column(1, "time", table["time"].cast("timestamp[ms]"))
     for _ in range(3):
         start = time.perf_counter()
         Fleet(workload.feature_names, adaptive=adaptive).update(table)
