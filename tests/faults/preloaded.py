@@ -7,5 +7,5 @@ import streamer.cli.actions  # noqa: F401
 from streamer.runtime.warm_up import warm_up
 from streamer.settings import Settings
 
-for sections in {}, {"model": {"pool": True}, "reference": {}}:
+for sections in {}, {"model": {"adaptive": False}}, {"model": {"pool": True}, "reference": {}}:
     warm_up(Settings(name="preloaded", **sections))
