@@ -2,7 +2,7 @@
 
 FOLDER (default ../shared) holds scoreboard.py, whose scenarios, scores and targets are used, and
 data/colocation. With `--hold-out` it also tunes the constants without each source in turn, and scores that
-source: what to expect of data that had no part in choosing them.
+source: a guide to what other data can expect.
 """
 
 import argparse

@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 import numba
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 from streamer.model.kernel_cache import use_read_only_cache
@@ -106,6 +107,21 @@ def _at(_context: Any, cells: Any, offset: Any) -> Any:
 
 
 at = cast(Callable[[Cells, int], Cells], intrinsic(_at))
+
+
+def _prefetch(_context: Any, cells: Any) -> Any:
+    """Start bringing the cache line at an address in from memory."""
+
+    def hint(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        address, whole = builder.bitcast(arguments[0], cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address.type, whole, whole, whole])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, whole(0), whole(3), whole(1)])
+
+    return numba.void(cells), hint
+
+
+prefetch = cast(Callable[[Cells], None], intrinsic(_prefetch))
 
 
 def viewer(members: Any) -> Callable[[Cells, Any], Any]:

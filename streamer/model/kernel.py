@@ -9,7 +9,7 @@ from streamer.model.adaptive import interval, judging, stuck
 from streamer.model.adaptive.forecast import forecast
 from streamer.model.basis import Period, Reference, expand, mean_basis
 from streamer.model.clock import note_reading, note_reference, since_reference
-from streamer.model.compiled import at, copy, helper, kernel, source_digest
+from streamer.model.compiled import at, copy, helper, kernel, prefetch, source_digest
 from streamer.model.layout import Key, Model, Work, open_key, open_work
 from streamer.model.results import (
     BORROWED,
@@ -31,6 +31,13 @@ _FIRST, _LEARNING, _VISIT, _TARE, _CHANGE = map(
     REASONS.index, ("first", "learning", "calibration", "tare", "change")
 )
 _NO_RECORD = -1
+_CACHED_CELLS = 2**17
+
+
+@helper
+def _falls_to(slot: int, share: int, shares: int) -> bool:
+    """Threads take slots in runs of 16, so that they seldom write to the same cache line of the answers."""
+    return shares == 1 or (slot >> 4) % shares == share
 
 
 @helper
@@ -99,9 +106,15 @@ def kernel_for(adaptive: bool) -> Any:
         work, size, records, places = open_work(at(space, 0), offsets[1]), len(slots), 0, offsets[0]
         model, fresh = work.model, open_key(work.fresh, places)
         for event in range(start, size):
-            if shares > 1 and (slots[event] >> 4) % shares != share:
+            if not _falls_to(slots[event], share, shares):
                 continue
-            row = at(rows, slots[event] * model.width)
+            row, following = at(rows, slots[event] * model.width), event + 1
+            while following < size and not _falls_to(slots[following], share, shares):
+                following += 1
+            # In a large fleet, waiting for a key's row would take as long as the arithmetic.
+            if following < size and len(rows) * model.width > _CACHED_CELLS:
+                for cell in range(0, min(model.width, 256), 8):
+                    prefetch(at(rows, slots[following] * model.width + cell))
             key = open_key(row, places)
             history, last = key.history, key.last
             joined = bounds[event + 1] - bounds[event] if len(bounds) else 0

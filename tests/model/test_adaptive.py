@@ -191,6 +191,13 @@ def test_it_recovers_from_a_million_identical_inputs(history, x, y, noise):
     assert np.median(width(predicted)[:, -170:]) < 6
 
 
+def test_thirty_years_of_references_leave_nothing_undefined():
+    sensors = steady(30, 1560, cadence=7 * DAY)
+    predicted = sensors.run()
+    assert np.isfinite(predicted.variance[:, 10:]).all()
+    assert sensors.rmse(predicted, 100) < 1.15
+
+
 def test_a_perfect_fit_is_exact_quiet_and_recovers():
     sensors = steady(5, 5200)
     sensors.y[:, :5000] = 5 + sensors.x[:, :5000] @ [2, -1, 0.5]

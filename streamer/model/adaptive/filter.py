@@ -14,6 +14,8 @@ from streamer.model.layout import FAST_OFFSET, SLOW_GAIN, SLOW_OFFSET, WEIGHTS, 
 
 # Stands in for a variance of zero.
 NOTHING = 1e-290
+# A passing state never decays below this, as the factor divides by what is left of it.
+_TRACE = 1e-30
 
 
 class Point(NamedTuple):
@@ -158,13 +160,17 @@ def unwatched(key: Key, gap: float) -> float:
 
 
 @helper
+def _kept(gap: float, lifetime: float) -> float:
+    """The share of a passing state that outlasts a gap."""
+    return math.exp(-gap / lifetime) if gap < 69 * lifetime else _TRACE
+
+
+@helper
 def transition(model: Model, key: Key, gap: float, least: float = 0.0) -> Transition:
     """Equation (3), for a gap of so many seconds. For the fast offset it counts as at least `least`."""
     scales = key.scales
-    # The floor keeps the factor's ratios finite.
-    slow_kept = max(math.exp(-gap / model.slow_lifetime), 1e-30)
-    fast_kept = math.exp(-max(gap, least) / scales.fast_lifetime) if scales.fast_lifetime > 0 else 0.0
-    fast_kept = clip(fast_kept, 1e-30, slow_kept)
+    slow_kept = _kept(gap, model.slow_lifetime)
+    fast_kept = min(_kept(max(gap, least), scales.fast_lifetime), slow_kept)
     if math.isnan(model.drift_rate):
         persistent, counted_gap = persistence(key), scales.cadence * scales.oversampling
         shown = shown_gain(model, key) ** 2 / counted_gap if counted_gap > 0 else 0.0
@@ -248,7 +254,7 @@ def advance(model: Model, key: Key, work: Work, step: Transition) -> None:
     for state in range(SLOW_OFFSET, WEIGHTS):
         entries = factor.column(key.factor, state)
         entries[FAST_OFFSET] *= step.fast_kept / step.slow_kept
-        entries[state] *= step.slow_kept * step.slow_kept
+        entries[state] = max(entries[state] * step.slow_kept * step.slow_kept, _TRACE)
     if step.slow_added > 0:
         _add_to_state(key, work, SLOW_GAIN, step.slow_added)
         _add_to_state(key, work, SLOW_OFFSET, step.slow_added)

@@ -17,7 +17,7 @@ _LEAST_DOF = 3.0
 def _has_interval(model: Model, key: Key, expected: Forecast, dof: float) -> bool:
     """Whether the curve is known at this x, and something is known or may be assumed of the noise."""
     history = key.history
-    undetermined = expected.variance > math.sqrt(model.diffuse) and history.learned < model.window
+    undetermined = expected.variance > math.sqrt(model.diffuse) and history.count < model.window
     if not history.has_curve or (undetermined and not history.adopted):
         return False
     # Points that leave no residual are a calibration once they are declared one, or no more are coming.

@@ -40,10 +40,13 @@ def _relief(model: Model, work: Work, one: int, other: int) -> float:
 
 
 @subroutine
-def _worst(model: Model, key: Key, work: Work, count: int, misfit: float, pairs: bool) -> tuple[int, float]:
+def _worst(
+    model: Model, key: Key, work: Work, count: int, misfit: float, dof: int, pairs: bool
+) -> tuple[int, float]:
     """The age of the reference that fits worst, and the most that leaving out any other would relieve.
 
     Two wild references can hide each other, so one of a pair is taken if that leaves far less misfit.
+    The age is -1 if no reference or pair accounts for enough of the misfit to be wild.
     """
     _solve_each(model, key, work, count)
     worst, most = -1, 0.0
@@ -51,12 +54,15 @@ def _worst(model: Model, key: Key, work: Work, count: int, misfit: float, pairs:
         relief = _relief(model, work, age, age)
         if relief > most:
             worst, most = age, relief
-    left = (misfit - most) / model.few**2
-    for one in range(count if pairs and misfit - most > misfit / model.few**2 else 0):
+    left = least = misfit - most
+    for one in range(count if pairs and dof > 2 and left > misfit / model.few**2 else 0):
         for other in range(one):
             remaining = misfit - _relief(model, work, one, other)
-            if remaining < left:
-                worst, left = one, remaining
+            if remaining < least:
+                worst = one if dof > 3 and remaining < left / model.few**2 else worst
+                least = remaining
+    if least > misfit * math.exp(-2 * model.surprise_limit / dof) and left > misfit / model.few**2:
+        return -1, 0.0
     runner_up = 0.0
     for age in range(count):
         runner_up = max(runner_up, 0.0 if age == worst else _relief(model, work, age, age))
@@ -75,9 +81,9 @@ def leave_out_wild(model: Model, key: Key, work: Work, count: int) -> bool:
     # Declared points are doubted only on far better evidence.
     wild, limit = 0, model.surprise_limit * (2 if key.dispute.visiting else 1)
     for tried in range(1, 3):
-        worst, runner_up = (
-            _worst(model, key, work, count, misfit, tried == 1 and dof > 3) if dof > tried else (-1, 0.0)
-        )
+        if dof <= tried:
+            break
+        worst, runner_up = _worst(model, key, work, count, misfit, dof, tried == 1)
         if worst < 0:
             break
         first, second = (worst, -1) if tried == 1 else (first, worst)
