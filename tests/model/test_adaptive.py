@@ -195,7 +195,7 @@ def test_thirty_years_of_references_leave_nothing_undefined():
     sensors = steady(30, 1560, cadence=7 * DAY)
     predicted = sensors.run()
     assert np.isfinite(predicted.variance[:, 10:]).all()
-    assert sensors.rmse(predicted, 100) < 1.15
+    assert sensors.rmse(predicted, 100) < 1.04
 
 
 def test_a_perfect_fit_is_exact_quiet_and_recovers():

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from streamer.model.adaptive import factor
-from streamer.model.adaptive.constants import DAY
+from streamer.model.adaptive.constants import DAY, HOUR
 from streamer.model.basis import expand
 from streamer.model.compiled import Cells, at, clear, clip, copy, dot, helper, subroutine
 from streamer.model.layout import FAST_OFFSET, SLOW_GAIN, SLOW_OFFSET, WEIGHTS, Key, Model, Work
@@ -154,9 +154,20 @@ def shown_gain(model: Model, key: Key) -> float:
 
 
 @helper
-def unwatched(key: Key, gap: float) -> float:
-    """The part of a gap beyond the usual one between references, or beyond a day."""
-    return max(gap - min(key.scales.cadence or DAY, DAY), 0.0)
+def unwatched(model: Model, key: Key, gap: float) -> float:
+    """The part of a gap beyond the usual one between references, which for a young key is at most a day."""
+    usual = key.scales.cadence or DAY
+    return max(gap - (usual if key.history.learned >= model.window else min(usual, DAY)), 0.0)
+
+
+@helper
+def forgetting(model: Model, key: Key, gap: float) -> float:
+    """By how much a half-life multiplies the weights' covariance over a gap.
+
+    It counts as at least one usual gap for each term, since fewer references could not tell the curve.
+    """
+    half_life = model.half_life * (HOUR if math.isnan(key.reference_clock.time) else 1.0)
+    return float(2.0 ** min(gap / max(half_life, model.terms * key.scales.cadence), 2 * model.few))
 
 
 @helper
@@ -174,7 +185,7 @@ def transition(model: Model, key: Key, gap: float, least: float = 0.0) -> Transi
     if math.isnan(model.drift_rate):
         persistent, counted_gap = persistence(key), scales.cadence * scales.oversampling
         shown = shown_gain(model, key) ** 2 / counted_gap if counted_gap > 0 else 0.0
-        assumed = model.walk_rate * (persistent * gap + (1 - persistent) * unwatched(key, gap))
+        assumed = model.walk_rate * (persistent * gap + (1 - persistent) * unwatched(model, key, gap))
         walk = (assumed + shown * gap) / math.sqrt(1 + persistent * gap / model.season)
     else:
         walk = min(model.drift_rate * gap / unit(key), model.diffuse)

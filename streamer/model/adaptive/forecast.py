@@ -39,6 +39,8 @@ def forecast(model: Model, key: Key, work: Work, elapsed: float) -> Forecast:
     point, step = filter.load(model, key, work), filter.transition(model, key, abs(gap), key.scales.cadence)
     mean, uncertainty, leverage = filter.look_ahead(model, key, work, step)
     mean += step.fast_kept * key.scales.leftover
+    if model.half_life > 0:
+        uncertainty *= filter.forgetting(model, key, min(abs(gap), key.scales.cadence))
     white, slow = filter.white_variance(model, key), filter.slow_exposure(work)
     noise = point.loudness * (white + step.fast_added)
     scatter = point.loudness * (white + filter.fast_variance(model, key))
@@ -85,7 +87,7 @@ def allowance(model: Model, key: Key, gap: float) -> float:
     changing. A drift that has kept to one direction, more than a walk would, may keep to it. And tares or
     spot checks that have found the offset moved will do so again.
     """
-    scales, persistent, unwatched = key.scales, filter.persistence(key), filter.unwatched(key, gap)
+    scales, persistent, unwatched = key.scales, filter.persistence(key), filter.unwatched(model, key, gap)
     if not math.isnan(model.drift_rate):
         return 0.0
     variance: float = scales.pause_drift * gap / filter.unit(key)

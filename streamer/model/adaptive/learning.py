@@ -18,13 +18,8 @@ def forecast_again(model: Model, key: Key, work: Work, gap: float) -> Forecast:
 
 @subroutine
 def _forget(model: Model, key: Key, gap: float) -> None:
-    """With a half-life, old references fade in place of the curve's walk.
-
-    It counts as at least one usual gap for each term, since fewer references could not tell the curve.
-    """
-    key.scales.walked = 1
-    half_life = model.half_life * (HOUR if math.isnan(key.reference_clock.time) else 1.0)
-    ratio = 2.0 ** min(gap / max(half_life, model.terms * key.scales.cadence), 2 * model.few)
+    """With a half-life, old references fade in place of the curve's walk."""
+    key.scales.walked, ratio = 1, filter.forgetting(model, key, gap)
     for term in range(model.terms):
         entries = factor.column(key.factor, WEIGHTS + term)
         # A direction that no reference tests must not wind up without end.
