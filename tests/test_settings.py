@@ -38,7 +38,6 @@ def test_the_environment_overrides_one_key_and_leaves_its_neighbours(load, monke
         ('name = "n"\n_env_prefix = "x"', "_env_prefix: unknown setting"),
         ('name = "n"\n[model]\nprior_precision = 1', "noise_variance"),
         ('name = "n"\n[model]\ndrift = 0.1', "write a table, such as { std"),
-        ('name = "n"\ninput.target_std = 1\nmodel.adaptive = false', "target_std needs adaptive"),
         ('name = "n"\n[reference]\nperiod = 60', "with its unit"),
         ('name = "n"\n[reference]\nsite = "a"\nsite_name = "b"', "only one of"),
         ('name = "n"\n[reference]\nsites = [{key = 1, site = "a"}, {key = 1, site = "b"}]', "same time"),

@@ -25,7 +25,9 @@ def nearest_time(clock: Any, time: float) -> float:
 @helper
 def since_reference(key: Key, time: float) -> float:
     """Seconds from the last reference to `time`: negative for a late event, NaN where there are no times."""
-    return (time - nearest_time(key.reference_clock, time)) / 1000
+    last = nearest_time(key.reference_clock, time)
+    # A clock that has just been reset says nothing, so the event is dated by the key's last reading.
+    return float((key.reading_clock.time if time < last - LARGE_JUMP else time) - last) / 1000
 
 
 @helper
@@ -33,8 +35,11 @@ def note_reference(model: Model, key: Key, time: float) -> None:
     """Move the references' clock. It goes back only once a few references have carried on from earlier."""
     clock = key.reference_clock
     key.history.reading_before_reference = key.reading_clock.time
+    # The time before a jump runs on, so that references which were dated wrongly still count as recent.
     if abs(time - clock.time) > LARGE_JUMP:
-        clock.before_jump, clock.time = clock.time, time
+        clock.before_jump, clock.time = clock.time + (key.last.interval if key.last.interval > 0 else 0), time
+    elif time > clock.time:
+        clock.before_jump += time - clock.time
     clock.behind = (clock.behind + 1 if time >= clock.claimed else 1) if time < clock.time else 0
     if not 0 < clock.behind < model.few:
         clock.time = time

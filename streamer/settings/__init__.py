@@ -156,12 +156,6 @@ class Settings(BaseSettings):
                 _ = single.spec
             except ValueError as error:
                 raise ValueError(f"targets.{name}: {error}" if name else error) from None
-        if self.input.target_std is not None and not any(
-            each.spec.adaptive for each in self.by_target.values()
-        ):
-            raise ValueError(
-                "target_std needs adaptive = true: the textbook model weighs all references alike"
-            )
 
 
 def load_settings(path: Path) -> Settings:

@@ -113,4 +113,4 @@ def test_a_stuck_sensor_is_not_ok():
 
 def test_a_clock_that_was_reset_for_a_moment_does_not_age_the_calibration():
     last = replay("clock-reset-with-target").lines[-1]
-    assert last["status"] == "ok" and last["reference_age"] < 4 * 3600
+    assert last["status"] == "ok" and last["reference_age"] < 3 * 3600
