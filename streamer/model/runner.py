@@ -1,11 +1,11 @@
 """Calling the kernel: its arguments, its threads, and the calibration records that it leaves."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from struct import Struct
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -20,6 +20,8 @@ RunOne = Callable[..., tuple[Any, ...]]
 
 # A thread is worth starting for this many events.
 _EVENTS_A_THREAD = 8192
+# Those that this process may use, unless the variable NUMBA_NUM_THREADS says otherwise.
+_CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 # Calibration records are taken from the kernel in lots of about this many bytes.
 _SNAPSHOT_BYTES = 2**20
 
@@ -97,9 +99,7 @@ class Runner:
         """Run a batch. Keys are independent, so a large one is shared among the cores by key."""
         size = len(events.slots)
         answers = Answers(np.empty((FIGURES, size)), np.empty((2, size), np.int64), np.empty(size, np.uint8))
-        shares = (
-            min(size // _EVENTS_A_THREAD, len(os.sched_getaffinity(0))) if size >= 2 * _EVENTS_A_THREAD else 1
-        )
+        shares = max(min(size // _EVENTS_A_THREAD, _CORES), 1)
 
         def run_share(share: int) -> None:
             space, snapshots, start = self._space.copy() if share else self._space, self._no_snapshots, 0
