@@ -79,6 +79,14 @@ def test_no_numbers_within_the_limits_overflow_the_state(adaptive, data, degree,
     posteriors.posterior(0).as_dict()
 
 
+def test_a_key_whose_covariance_overflows_starts_afresh():
+    posteriors, random = fleet(intercept=False), np.random.default_rng(1)
+    wild = random.choice([2.0545397543394372e16, 9.197194523402601e99], (80, 2)) * random.random((80, 2))
+    for event in range(80):
+        posteriors.step([0], [event], wild[event : event + 1], [143.0])
+        assert np.isfinite(posteriors.read([0])["factor"]).all()
+
+
 def pooled(posteriors, time, pools, y):
     """Learn one observation for each pool of readings."""
     bounds, count = np.cumsum([0, *map(len, pools)]), len(pools)

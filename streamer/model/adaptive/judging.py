@@ -9,7 +9,7 @@ from streamer.model.adaptive.review import review
 from streamer.model.basis import Period, Reference, mean_basis, widen_ranges
 from streamer.model.clock import LARGE_JUMP
 from streamer.model.compiled import dot, helper, inlined
-from streamer.model.layout import Key, Model, Work
+from streamer.model.layout import Key, Model, Work, packed_size
 from streamer.model.results import CALIBRATION, CHANGED, DISPUTED, OK, OUTLIER, TARE
 
 
@@ -30,6 +30,14 @@ def _overload_ends(model: Model, key: Key, work: Work) -> bool:
         if code > huge and key.lows[feature] == key.highs[feature]:
             ends |= 0 < huge * abs(work.x[feature]) < code
     return ends
+
+
+@helper
+def _has_overflowed(model: Model, key: Key) -> bool:
+    finite = dot(key.mean, key.mean, model.states) + key.scales.noise + key.scales.target_variance < math.inf
+    for cell in range(packed_size(model.states)):
+        finite &= abs(key.factor[cell]) < math.inf
+    return not finite
 
 
 @inlined
@@ -166,7 +174,7 @@ def take(
     scales.unlearned = 0.0 if replaced or (believed and not late) else unlearned
 
     # It takes numbers a hundred orders of magnitude apart, and then nothing learned is of any use.
-    if not dot(key.mean, key.mean, model.states) * 0 + scales.noise + scales.target_variance < math.inf:
+    if _has_overflowed(model, key):
         learning.start(model, key, work, fresh, True)
         history.has_curve = fresh.history.has_curve
         return CHANGED, True
