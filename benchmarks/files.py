@@ -78,7 +78,7 @@ def commands(lab: Lab) -> Iterator[list[str]]:
         ("`replay --state`", ["replay", "--state", database], {}),
         ("`replay --report`", ["replay", "--report", page], {}),
         ("`reprocess`", ["reprocess"], {}),
-        ("`evaluate --train 1h`", ["evaluate", "--train", "1h"], {}),
+        ("`evaluate --train 30m`", ["evaluate", "--train", "30m"], {}),
     ):
         runs = []
         for workload in _SMALL, _SMALL, lab.sized(_MEDIUM):  # The first may have to compile.
