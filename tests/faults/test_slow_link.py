@@ -3,13 +3,19 @@
 import urllib.error
 import urllib.request
 
+from tests.broker import Cluster
+from tests.faults.broker_faults import QUICK_TO_NOTICE
 from tests.support import free_port
 
 
 def test_a_worker_gets_through_a_backlog_on_a_link_far_too_slow_for_its_first_transactions(lab, client):
-    with lab.trial(client, kafka={"transaction_timeout": "1s"}) as trial:
+    # The shared broker looks for expired transactions every 10 s, and so might miss this one.
+    with (
+        Cluster(1, QUICK_TO_NOTICE) as cluster,
+        lab._replace(bootstrap=cluster.bootstrap).trial(client, kafka={"transaction_timeout": "1s"}) as trial,
+    ):
         trial.feed.send(30)
-        trial.link("a").bytes_per_second, trial.link("a").delay = 20_000, 0.01
+        trial.link("a").bytes_per_second, trial.link("a").delay = 12_000, 0.01
         worker = trial.start("a")
         trial.catches_up()
         assert "cannot commit" in worker.log
