@@ -174,6 +174,8 @@ class Summary:
     recent_error: Floats
     """The root mean square of recent references' prediction errors."""
     recent_coverage: Floats
+    recent_count: Floats
+    """About how many references those two rest on. Unlike `n`, it counts checks and a frozen key's."""
     last_reference: Floats
     """The value of the last reference."""
     last_reference_time: Floats

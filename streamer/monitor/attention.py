@@ -62,9 +62,10 @@ def find_reasons(summary: Columns, silent: Flags, split: Flags, spec: ModelSpec)
 
 def _undercovered(summary: Columns, level: float) -> Flags:
     """Whether recent references miss their intervals far more often than promised, and than chance allows."""
-    chance = np.sqrt(level * (1 - level) / summary["n"].clip(1, _RECENT_REFERENCES))
+    scored = np.fmax(summary["n"], summary["recent_count"])
+    chance = np.sqrt(level * (1 - level) / scored.clip(1, _RECENT_REFERENCES))
     shortfall = np.maximum(_COVERAGE_SHORTFALL, _STANDARD_ERRORS * chance)
-    lost: Flags = (summary["n"] >= _FEWEST_REFERENCES) & (summary["recent_coverage"] < level - shortfall)
+    lost: Flags = (scored >= _FEWEST_REFERENCES) & (summary["recent_coverage"] < level - shortfall)
     return lost
 
 

@@ -111,6 +111,14 @@ def test_a_key_that_sends_readings_needs_a_calibration_of_some_kind():
     assert (reasons(rig)["bare"], reasons(rig).get("in store")) == (["silent"], None)
 
 
+def test_a_key_that_was_frozen_young_can_still_lose_coverage():
+    rig = Rig(model={"adaptive": False})
+    rig.feed(["young"], 20)
+    rig.commit(Freeze(["young"]))
+    rig.feed(["young"], 60, start=1200, offset=10.0)
+    assert reasons(rig) == {"young": ["coverage_lost"]}
+
+
 def test_a_frozen_key_is_still_scored_and_needs_attention_when_it_drifts():
     rig = Rig()
     rig.feed(["steady", "drifting"], 300)
