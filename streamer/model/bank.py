@@ -87,7 +87,9 @@ class Bank:
         if not (loans := self.pool.step(events, predictions, self.posteriors.frozen(slots))):
             return predictions
         lent = np.concatenate([each.slot for each in loans])
-        self.posteriors.continue_records(lent, self.posteriors.read(lent)["audit"]["id"] + 1)
+        # A key may have had records of its own later in the batch, whose time decides when its next is due.
+        last_ids, last_times = self.posteriors.last_records(lent)
+        self.posteriors.continue_records(lent, last_ids + 1, last_times)
         return with_loans(predictions, events.slots, loans)
 
     def repeat(

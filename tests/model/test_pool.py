@@ -216,3 +216,20 @@ def test_references_that_never_vary_give_a_curve_all_the_same():
     fleet = Fleet(pool=True)
     fleet.update(np.arange(90) % 3, np.full(90, 5.0), np.full(90, 7.0))
     assert fleet.predict("new", 5.0).mean == pytest.approx(7)
+
+
+def test_a_borrowers_records_do_not_depend_on_where_its_batches_end():
+    def ids(cuts):
+        random, fleet = np.random.default_rng(0), Fleet(pool=True)
+        x = random.uniform(0, 100, 600)
+        fleet.update(
+            [f"anchor-{n % 6}" for n in range(600)], x, random.normal(2 * x), 1.7e9 + 600 * np.arange(600)
+        )
+        x = random.uniform(0, 100, 12)
+        y, time = np.r_[np.nan, random.normal(2 * x[1:])], 1.7e9 + 600 * np.arange(600, 612)
+        made = [fleet.update("new", x[a:b], y[a:b], time[a:b]) for a, b in pairwise([0, *cuts, 12])]
+        return np.concatenate([each.calibration for each in made]).tolist()
+
+    whole = ids([])
+    assert whole[0] == 1
+    assert [ids([cut]) for cut in range(1, 12)] == [whole] * 11
