@@ -41,7 +41,7 @@ def summary_of(estimator: Estimator, rows: Rows) -> Summary:
         entropy=np.where(np.isfinite(entropy), entropy, math.nan),
         recent_error=np.sqrt(history["recent_squared_error"] / history["recent_weight"]),
         recent_coverage=history["recent_coverage"] / history["recent_weight"],
-        recent_count=history["recent_weight"].copy(),
+        recent_count=np.where(history["recent_weight"], history["recent_weight"], math.nan),
         last_reference=history["last_value"].copy(),
         last_reference_time=np.fmax(
             np.where(history["count"], reference_time, math.nan), history["last_check_time"]
