@@ -143,10 +143,20 @@ class PythonReader(Reader):
         _call.closing(self._consumer.close)
 
 
+class _Producer(KafkaProducer):  # type: ignore[misc]
+    """The client's `close` flushes first, and leaves its sender running if that times out."""
+
+    abandoned = False
+
+    def flush(self, timeout: float | None = None) -> None:
+        if not self.abandoned:
+            super().flush(timeout)
+
+
 class PythonWriter(Writer):
     def __init__(self, options: Options, timeout: float) -> None:
         self._deadline = max(timeout, DEADLINE)
-        self._producer = _call.once(lambda: KafkaProducer(**options))
+        self._producer = _call.once(lambda: _Producer(**options))
         self._undelivered: deque[Exception] = deque(maxlen=1)
         if "transactional_id" in options:
             try:
@@ -197,9 +207,9 @@ class PythonWriter(Writer):
 
     def close(self) -> None:
         def stop() -> None:
-            # `close` flushes first, and gives up on stopping the sender if that times out.
             with suppress(errors.KafkaError):
                 self._producer.flush(0.5)
+            self._producer.abandoned = True
             self._producer.close(timeout=0)
 
         _call.closing(stop)
