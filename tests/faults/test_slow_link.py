@@ -8,17 +8,21 @@ from tests.faults.broker_faults import QUICK_TO_NOTICE
 from tests.support import free_port
 
 
-def test_a_worker_gets_through_a_backlog_on_a_link_far_too_slow_for_its_first_transactions(lab, client):
+def test_after_an_abort_a_worker_gets_through_a_backlog_on_a_link_too_slow_for_its_timeout(lab, client):
     # The shared broker looks for expired transactions every 10 s, and so might miss this one.
     with (
         Cluster(1, QUICK_TO_NOTICE) as cluster,
         lab._replace(bootstrap=cluster.bootstrap).trial(client, kafka={"transaction_timeout": "1s"}) as trial,
     ):
-        trial.feed.send(30)
-        trial.link("a").bytes_per_second, trial.link("a").delay = 12_000, 0.01
-        worker = trial.start("a")
+        link, worker = trial.link("a"), trial.start("a")
+        trial.feed.send(1)
         trial.catches_up()
-        assert "cannot commit" in worker.log
+        # A worker may adapt with no abort, so the link takes no predictions until it has had one.
+        link.refused, link.bytes_per_second, link.delay = trial.topic("predictions"), 12_000, 0.01
+        trial.feed.send(30)
+        trial.wait_for(lambda: "cannot commit" in worker.log, "a transaction to be aborted")
+        link.refused = None
+        trial.catches_up()
         trial.verdict()
 
 
