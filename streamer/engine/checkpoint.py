@@ -133,16 +133,6 @@ def model_record(identity: dict[str, Any]) -> tuple[bytes, bytes]:
     return seal(MODEL, msgspec.json.encode(identity))
 
 
-def first_model(stretches: Iterable[Iterable[Record]]) -> bytes | None:
-    """The first intact `MODEL` record. A damaged one is for a restore to report, or an import to mend."""
-    for records in stretches:
-        if value := dict(records).get(MODEL):
-            with suppress(StateError):
-                features_of(value)
-                return value
-    return None
-
-
 def stored_features(stretches: Iterable[Iterable[Record]]) -> dict[str, list[str]]:
     """The features of each target that has an intact `MODEL` record among these."""
     features = {}
